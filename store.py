@@ -1,0 +1,218 @@
+"""Files in and out: arrays (.npz), checkpoints (.pt) and tables (.csv).
+
+Every write is atomic, nothing is unpickled, and whatever is wrong with a file becomes a one-line BadInput.
+"""
+
+import csv
+import hashlib
+import json
+import math
+import os
+import sys
+import zipfile
+import zlib
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+FORMAT = 1
+File = str | Path
+Meta = dict[str, Any]
+
+
+class BadInput(ValueError):
+    """Something the user can put right. The message names the file, the value and the cause."""
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def parser(doc: str | None) -> ArgumentParser:
+    return Parser(description=doc, formatter_class=RawDescriptionHelpFormatter)
+
+
+def within(low: float, high: float, kind: type = float) -> Callable[[str], Any]:
+    """An argparse type for numbers from low to high. NaN is outside every range."""
+
+    def number(text: str) -> Any:
+        if not low <= kind(text) <= high:
+            raise ArgumentTypeError(f"{text} is outside {low:,}..{high:,}")
+        return kind(text)
+
+    return number
+
+
+SEED = within(0, 2**31, int)
+
+
+def run(main: Callable[[], None]) -> None:
+    """Run a script; bad input, a failing disk and Ctrl-C end it with one line instead of a traceback."""
+    try:
+        main()
+    except (BadInput, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        sys.exit(f"{Path(sys.argv[0]).name}: {cause}")
+    except KeyboardInterrupt:
+        print(f"{Path(sys.argv[0]).name}: interrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("METAMAMBA_CACHE") or Path.home() / ".cache" / "metamamba")
+
+
+def digest(path: File) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def provenance(inputs: Iterable[File | None] = (), **facts: Any) -> Meta:
+    """The meta of a file about to be written: format version, command, hashes of the inputs, and `facts`."""
+    command = [Path(sys.argv[0]).name, *sys.argv[1:]]
+    return {"format": FORMAT, "command": command, "inputs": {str(p): digest(p) for p in inputs if p}, **facts}
+
+
+@contextmanager
+def atomic(path: File) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block finishes."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield scratch
+        os.replace(scratch, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def save(path: File, meta: Meta, **arrays: ArrayLike) -> None:
+    with atomic(path) as scratch, open(scratch, "wb") as file:
+        np.savez(file, allow_pickle=False, meta=json.dumps({"format": FORMAT, **meta}), **arrays)
+
+
+def load(path: File, *names: str) -> tuple[dict[str, NDArray], Meta]:
+    """All arrays of an .npz file, which must include `names`, and its meta ({} if it has none)."""
+    with open(path, "rb") as file:
+        try:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            meta = dict(json.loads(str(arrays.pop("meta", "{}"))))
+        except (zipfile.BadZipFile, zlib.error, ValueError, TypeError, EOFError, NotImplementedError) as error:
+            raise BadInput(f"{path}: truncated, or not an .npz file of plain arrays") from error
+    if missing := [name for name in names if name not in arrays]:
+        raise BadInput(f"{path}: holds no array '{missing[0]}'")
+    return arrays, readable(path, meta)
+
+
+def readable(path: File, meta: Meta) -> Meta:
+    if meta.get("format", FORMAT) != FORMAT:
+        raise BadInput(f"{path}: has format {meta['format']}, and this version reads format {FORMAT}")
+    return meta
+
+
+def save_model(path: File, meta: Meta, weights: dict[str, Any]) -> None:
+    import torch
+
+    with atomic(path) as scratch, open(scratch, "wb") as file:
+        torch.save({"meta": json.dumps(meta), "weights": {name: x.cpu() for name, x in weights.items()}}, file)
+
+
+def load_model(path: File, kind: str) -> tuple[dict[str, Any], Meta]:
+    """The weights (on the CPU) and meta of a checkpoint whose meta["kind"] is `kind`."""
+    import torch
+
+    with open(path, "rb") as file:
+        try:
+            # torch.load checks no checksums, so a flipped byte would become a wrong weight.
+            if zipfile.ZipFile(file).testzip():
+                raise zipfile.BadZipFile
+            file.seek(0)
+            saved = torch.load(file, map_location="cpu", weights_only=True)
+            weights, meta = saved["weights"], json.loads(saved["meta"])
+        except (zipfile.BadZipFile, UnpicklingError, RuntimeError, LookupError, TypeError, ValueError) as error:
+            raise BadInput(f"{path}: truncated, or not a MetaMamba checkpoint") from error
+    if readable(path, meta).get("kind") != kind:
+        raise BadInput(f"{path}: holds a {meta.get('kind')}, not a {kind}")
+    return weights, meta
+
+
+def read_text(path: File) -> str:
+    text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise BadInput(f"{path}: not UTF-8 text; save it as 'CSV UTF-8' or plain text")
+    return text
+
+
+def write_text(path: File, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def read_table(
+    path: File, is_header: Callable[[list[str]], bool], wanted: str
+) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The lower-case column names of a delimited text file, and its rows as (line number, fields).
+
+    The header is the first line that `is_header` accepts under some separator, so titles may stand above it.
+    Empty rows, # comments and repeats of the header are skipped. `wanted` describes the header for the refusal.
+    """
+    lines = read_text(path).split("\n")
+
+    def split(some: Iterable[str], separator: str) -> Iterator[list[str]]:
+        try:
+            for fields in csv.reader((line.strip(" ") for line in some), delimiter=separator, skipinitialspace=True):
+                yield [field.strip() for field in fields]
+        except csv.Error as error:
+            raise BadInput(f"{path}: {error}") from error
+
+    def rows(header: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+        for line, fields in enumerate(split(lines[start:], separator), start + 1):
+            if not any(fields) or fields[0].startswith("#") or [field.lower() for field in fields] == header:
+                continue
+            if any(fields[len(header) :]):
+                raise BadInput(f"{path}, line {line}: {len(fields)} values under {len(header)} column names")
+            yield line, (fields + [""] * len(header))[: len(header)]
+
+    for index, line in enumerate(lines[:100]):
+        for separator in ";\t,| ":
+            header = next(split([line.lower().lstrip("# ")], separator), [])
+            if is_header(header):
+                return header, rows(header, index + 1, separator)
+    raise BadInput(f"{path}: found no header with {wanted}")
+
+
+def number(text: str, path: File, line: int, column: str) -> float:
+    """A finite number, written with a decimal point or a decimal comma."""
+    try:
+        if math.isfinite(value := float(text.replace(",", ".").replace("\u2212", "-"))):
+            return value
+    except ValueError:
+        pass
+    raise BadInput(f"{path}, line {line}: {column} = '{text[:40]}' is not a number")
+
+
+def columns(path: File, header: list[str], rows: Iterable[tuple[int, list[str]]], names: Sequence[str]) -> NDArray:
+    """The named columns of read_table's result as numbers (row, name)."""
+    if twice := [name for name in names if header.count(name) > 1]:
+        raise BadInput(f"{path}: two columns are named {twice[0]}")
+    places = [header.index(name) for name in names]
+    values = np.fromiter((number(fields[i], path, line, header[i]) for line, fields in rows for i in places), float)
+    if not values.size:
+        raise BadInput(f"{path}: has a header but no rows")
+    return values.reshape(-1, len(names))
+
+
+def write_table(path: File, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with atomic(path) as scratch, open(scratch, "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows([f"{x:.8g}" if isinstance(x, float | np.floating) else x for x in row] for row in rows)
