@@ -223,7 +223,7 @@ def stack_of(path: File, meta: Meta, expected: Stack | None = None) -> Stack:
     if expected and stack != expected:
         ours, theirs = expected.as_dict(), stack.as_dict()
         key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
-        a, b = theirs.get(key), ours.get(key)
+        a, b = theirs.get(key, []), ours.get(key, [])
         if key == "layer":
             a, b = next(((x, y) for x, y in zip(a, b, strict=False) if x != y), (f"{len(a)} layers", f"{len(b)}"))
         raise BadInput(f"{path}: belongs to another stack: it has {key} = {json.dumps(a)}, not {json.dumps(b)}")
@@ -306,7 +306,7 @@ def sobol_cells(stack: Stack, count: int, seed: int) -> NDArray:
 
 def phase_deg(t: ArrayLike) -> NDArray:
     """arg t in [0, 360)."""
-    return np.degrees(np.angle(t)) % 360 % 360  # a tiny negative angle rounds to 360 the first time
+    return np.degrees(np.angle(np.asarray(t))) % 360 % 360  # a tiny negative angle rounds to 360 the first time
 
 
 def wrap_deg(difference_deg: ArrayLike) -> NDArray:
