@@ -1,7 +1,9 @@
 """The Mamba-2 backbone of both models. It needs only the kernels/ folder beside it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
@@ -56,13 +58,14 @@ class Backbone(nn.Module):
         self.layers = nn.ModuleList(Layer(width, state, head_dim, mlp) for _ in range(layers))
         self.gain = nn.Parameter(torch.ones(width))
         self.eps = eps
+        self.twin = False  # set it to run plain PyTorch where the Triton kernels would serve
         for name, weight in self.named_parameters():
             if rescale and name.endswith(("w_out.weight", "w2.weight")):
                 weight.data /= math.sqrt(layers)
 
     def forward(self, h: Tensor) -> Tensor:
         """(batch, L, width) -> the same"""
-        return self.run(h, lambda i, layer, u: kernels.mixer(layer.w_in(u), layer.weights()))
+        return self.run(h, lambda ops, i, u, w_in, w: ops.mixer(ops.linear(u, w_in), w))
 
     @torch.no_grad()
     def prefill(self, h: Tensor, target: Tensor, steps: int) -> tuple[Tensor, Cache]:
@@ -70,31 +73,39 @@ class Backbone(nn.Module):
 
         h (targets, P, width), int64 target (samples,) -> the last position's output (targets, width), cache
         """
-        cache = Cache([], target, [])
+        # Indexing checks the range without waiting for the GPU; the kernel would read wherever it is told to.
+        cache = Cache([], torch.arange(len(h), device=h.device)[target], [])
 
-        def mix(i, layer, u):  # type: ignore
-            proj = layer.w_in(u)
-            cache.prefix.append(proj)
-            cache.rows.append(proj.new_empty(steps, len(target), proj.shape[-1]))
-            return kernels.mixer(proj, layer.weights())
+        def mix(ops: ModuleType, i: int, u: Tensor, w_in: Tensor, w: kernels.Weights) -> Tensor:
+            cache.prefix.append(ops.linear(u, w_in))
+            cache.rows.append(ops.new_rows(cache.prefix[i], steps, len(target)))
+            return ops.mixer(cache.prefix[i], w)
 
         return self.run(h, mix)[:, -1], cache
 
     @torch.no_grad()
     def step(self, h: Tensor, cache: Cache) -> Tensor:
         """The next token of each sample: (samples, width) -> the same. Updates the cache in place."""
+        steps, samples, _ = cache.rows[0].shape
+        if cache.used == steps or len(h) != samples:
+            raise ValueError(f"step {cache.used + 1} of {len(h)} samples: the cache holds {steps} of {samples}")
         cache.used += 1
 
-        def mix(i, layer, u):  # type: ignore
-            cache.rows[i][cache.used - 1] = layer.w_in(u)
-            return kernels.mixer_step(cache.prefix[i], cache.target, cache.rows[i][: cache.used], layer.weights())
+        def mix(ops: ModuleType, i: int, u: Tensor, w_in: Tensor, w: kernels.Weights) -> Tensor:
+            ops.linear(u, w_in, out=cache.rows[i][cache.used - 1])
+            return ops.mixer_step(cache.prefix[i], cache.target, cache.rows[i][: cache.used], w)
 
         return self.run(h, mix)
 
-    def run(self, h, mix):  # type: ignore
-        update = None
+    def run(self, h: Tensor, mix: Callable[..., Tensor]) -> Tensor:
+        """Each residual sum is left to the next norm, which does both in one pass."""
+        if h.shape[-1] != len(self.gain):
+            raise ValueError(f"an input of shape {tuple(h.shape)} does not end in the width, {len(self.gain)}")
+        h, update = h.to(self.gain.dtype), None
+        ops = kernels.twin if self.twin else kernels.backend(h)
         for i, layer in enumerate(self.layers):
-            h, u = kernels.add_norm(h, update, layer.mixer_gain, self.eps)
-            h, u = kernels.add_norm(h, layer.w_out(mix(i, layer, u)), layer.mlp_gain, self.eps)
-            update = layer.w2(kernels.gate(layer.w1(u)))
-        return kernels.add_norm(h, update, self.gain, self.eps)[1]
+            h, u = ops.add_norm(h, update, layer.mixer_gain, self.eps)
+            update = ops.linear(mix(ops, i, u, layer.w_in.weight, layer.weights()), layer.w_out.weight)
+            h, u = ops.add_norm(h, update, layer.mlp_gain, self.eps)
+            update = ops.linear(ops.gate(ops.linear(u, layer.w1.weight)), layer.w2.weight)
+        return ops.add_norm(h, update, self.gain, self.eps, last=True)[1]

@@ -1,6 +1,14 @@
-"""Mamba-2's mixer and scan."""
+"""Mamba-2's scan and mixer: Triton kernels (fused), their PyTorch twin (twin) and the definition (loop)."""
 
+from types import ModuleType
+
+from torch import Tensor
+
+from . import twin
 from .loop import TAPS, Weights
-from .twin import add_norm, gate, mixer, mixer_step
 
-__all__ = ["TAPS", "Weights", "add_norm", "gate", "mixer", "mixer_step"]
+__all__ = ["TAPS", "Weights", "backend", "twin"]
+
+
+def backend(like: Tensor) -> ModuleType:
+    return twin

@@ -1,5 +1,6 @@
 """The definition: Mamba-2's mixer, one token at a time. Every other path is tested against it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -36,12 +37,13 @@ def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor |
     return torch.stack(y, 1), S
 
 
-def mixer(proj: Tensor, w: Weights) -> Tensor:
-    """Convolution, scan and gated norm. Shapes: see kernels.mixer."""
-    H, P, N = w.sizes()
-    z, raw, dt = proj.split([H * P, H * P + 2 * N, H], -1)
-    windows = F.pad(raw, (0, 0, TAPS - 1, 0)).unfold(1, TAPS, 1)
-    x, B, C = F.silu((windows * w.conv.T).sum(-1) + w.conv_bias).split([H * P, N, N], -1)
+def mixer(proj: Tensor, w: Weights, scan: Callable = scan) -> Tensor:
+    """Convolution, scan and gated norm: [z | x B C | dt] (batch, L, 2 inner + 2 state + heads) -> (batch, L, inner)."""
+    (H, P, N), L = w.sizes(), proj.shape[1]
+    z, raw, dt = proj.to(torch.promote_types(proj.dtype, torch.float32)).split([H * P, H * P + 2 * N, H], -1)
+    raw = F.pad(raw, (0, 0, TAPS - 1, 0))
+    x, B, C = F.silu(sum((raw[:, k : k + L] * w.conv[k] for k in range(TAPS)), w.conv_bias)).split([H * P, N, N], -1)
     x = x.unflatten(-1, (H, P))
-    y, _ = scan(x, F.softplus(dt + w.dt_bias), -w.A_log.exp(), B, C)
-    return F.rms_norm((y + w.D[:, None] * x).flatten(2) * F.silu(z), [H * P], w.gain, GATED_EPS)
+    y, _ = scan(x, F.softplus(dt + w.dt_bias), -w.A_log.to(x.dtype).exp(), B, C)
+    g = (y + w.D[:, None] * x).flatten(2) * F.silu(z)
+    return F.rms_norm(g, [H * P], w.gain.to(g.dtype), GATED_EPS).to(proj.dtype)
