@@ -1,0 +1,581 @@
+"""Step (iii): solve cells with a periodic method of moments. Equation numbers refer to docs/solver.md.
+
+    python fullwave.py --cells cells.csv --freq-ghz 19 20 21 --out solved.npz
+    python fullwave.py --stack filter.toml --theta-deg 45 --pol tm --refine --out solved.npz
+
+Writes w (cell, layer), freq_ghz (freq,) and, each (cell, freq): complex co-polar t and r, cross-polar t_cross and
+r_cross, and lobes, the share of the power that leaves in grating lobes. Time goes as exp(-iwt), t runs from face to
+face and r is referred to the lit face. Tables are cached in $METAMAMBA_CACHE, or else ~/.cache/metamamba.
+"""
+
+import hashlib
+import math
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import linalg, sparse
+from tqdm import tqdm
+
+import cell
+import store
+from cell import Rect, Sheet, Slab, Stack
+from store import BadInput
+
+TABLE_VERSION = 1  # part of the cache's key: raise it with any change to what build_table returns
+ETA0_OHM = 376.730313
+AIR = Slab(math.inf, 1.0)
+DECAY = 6.4  # a harmonic that falls by more than this many nepers on its way to the next sheet does not couple to it
+MAX_UNKNOWNS, MAX_MODES, MAX_LENGTHS = 16_000, 3_000, 20_000
+MEMORY_BYTES, DISK_TABLES = 2**30, 4_000
+EDGE, GROWTH, KMAX, TOL, LEVELS, LOW = 0.01, 5, 2.5, 1e-3, 2, 2
+Table = dict[str, NDArray]
+Parity = tuple[int, ...]  # of the charge under x -> -x and y -> -y: +1 even, -1 odd, 0 no symmetry
+
+
+class Memory:
+    """The most recently used results, up to MEMORY_BYTES."""
+
+    def __init__(self) -> None:
+        self.entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self.size = 0
+
+    def get(self, key: Hashable) -> Any:
+        if key not in self.entries:
+            return None
+        self.entries.move_to_end(key)
+        return self.entries[key][0]
+
+    def put(self, key: Hashable, value: Any) -> Any:
+        size = 1000 + (sum(x.nbytes for x in value.values()) if isinstance(value, dict) else value.nbytes)
+        self.entries[key] = value, size
+        self.size += size
+        while self.size > MEMORY_BYTES:
+            self.size -= self.entries.popitem(last=False)[1][1]
+        return value
+
+
+memory = Memory()
+
+# The dielectrics: one transmission line per Floquet mode. Admittances are in units of 1 / eta0.
+
+
+def medium(slab: Slab, kt: NDArray, tm: Any, k0: Any) -> tuple[NDArray, NDArray]:
+    """Decay rate and wave admittance (1) of modes with the transverse wavenumber kt."""
+    eps = complex(slab.eps_r, slab.eps_r * slab.tan_delta)
+    gamma = -1j * np.sqrt(eps * k0**2 - kt**2)
+    gamma = np.where(gamma == 0, 1e-8 * k0, gamma)  # a grazing order is taken just below its onset
+    return gamma, np.where(tm, -1j * k0 * eps / gamma, 1j * gamma / k0)
+
+
+def chain(slabs: Sequence[Slab], kt: NDArray, tm: Any, k0: Any) -> tuple[Any, ...]:
+    """The ABCD matrix (2) of slabs in a row as a, b, c, d and s, where A = a / s and so on: nothing overflows."""
+    a, b, c, d, s = np.multiply.outer([1, 0, 0, 1, 1], np.ones_like(kt))
+    for slab in slabs:
+        gamma, y = medium(slab, kt, tm, k0)
+        odd = -np.expm1(-2 * gamma * slab.thickness) / 2
+        even, s = 1 - odd, s * np.exp(-gamma * slab.thickness)
+        a, b, c, d = a * even + b * odd * y, a * odd / y + b * even, c * even + d * odd * y, c * odd / y + d * even
+    return a, b, c, d, s
+
+
+def within_reach(slabs: Sequence[Slab], k: float) -> tuple[Slab, ...]:
+    """What harmonics beyond k feel of the slabs to one side of a sheet. The last is endless."""
+    seen: list[Slab] = []
+    for slab in (*slabs, AIR):
+        if 2 * k * sum(x.thickness for x in seen) <= 1.25 * DECAY:
+            seen.append(slab)
+    return (*seen[:-1], replace(seen[-1], thickness=math.inf))
+
+
+class Film(NamedTuple):
+    """All that the table of one sheet depends on, in the stack's unit."""
+
+    rects: tuple[Rect, ...]
+    opening: bool
+    resistance: float  # per square, over eta0
+    period: tuple[float, float]
+    thickness: float
+    sides: tuple[tuple[Slab, ...], ...]
+    parity: Parity  # of the whole problem
+    order: int  # the reduced basis answers to harmonics up to this one; those up to twice it are summed exactly
+    refine: int
+
+    @property
+    def dual(self) -> bool:
+        """Whether the unknowns are fields in the openings, not currents on the metal."""
+        return self.opening and not self.resistance
+
+    @property
+    def k1(self) -> float:
+        return 2 * np.pi / max(self.period)
+
+    def admittances(self, kt: NDArray, tm: Any, k0: Any) -> tuple[NDArray, NDArray]:
+        """What a harmonic of the current sees in the dielectrics, and in the copper's side walls (3)."""
+        total = np.zeros_like(kt, complex)
+        for side in self.sides:
+            (a, b, c, d, _), (_, load) = chain(side[:-1], kt, tm, k0), medium(side[-1], kt, tm, k0)
+            total += (c + d * load) / (a + b * load)
+        gamma, y = medium(min((side[0] for side in self.sides), key=lambda slab: slab.eps_r), kt, tm, k0)
+        return total, y * 10 * np.tanh(gamma * self.thickness / 10)
+
+    def static_kernels(self, k: NDArray) -> NDArray:
+        """The five real kernels (5, k) of high harmonics (7): two act on charge and three on current."""
+        k0 = 1e-6 * k
+        c = sum(self.admittances(k, True, k0)) / (-1j * k0)
+        l = np.real(sum(self.admittances(k, False, k0)) * -1j * k0)
+        skin = 1 / (2 + k * self.thickness)
+        if self.dual:
+            return np.array([l / k**2, skin * (l / k) ** 2, c.real, c.imag, 0 * k])
+        return np.array([(1 / c).real / k**2, (1 / c).imag / k**2, 1 / l, skin, 0 * k + self.resistance])
+
+
+# One sheet: its grid, its frequency-independent matrices, and their reduction to a few dozen currents.
+
+
+def pattern(rects: Sequence[Rect], period: tuple[float, float]) -> tuple[list[NDArray], NDArray, list[bool]]:
+    """The lines through every edge along x and y, the mask (x, y) of the boxes between, and the mirror symmetries."""
+    corners, lines, tolerance = np.reshape(rects, (-1, 2, 2)), [], max(period) / 40_000
+    for axis, size in enumerate(period):
+        # Clustering distances from the centre merges edges that differ by rounding, and keeps a symmetry exact.
+        away = np.unique([0, *abs(corners[..., axis]).ravel(), size / 2])
+        away = np.append(away[np.diff(away, prepend=-size) > tolerance][:-1], size / 2)
+        lines.append(np.concatenate([-away[:0:-1], away]))
+    mask = np.zeros([len(x) - 1 for x in lines], bool)
+    for x0, x1, y0, y1 in np.hstack([abs(corners[..., a, None] - lines[a]).argmin(-1) for a in (0, 1)]):
+        mask[x0:x1, y0:y1] = True
+    return lines, mask, [np.array_equal(mask, np.flip(mask, axis)) for axis in (0, 1)]
+
+
+def graded(lines: NDArray, edge: NDArray, first: float, growth: float, largest: float) -> NDArray:
+    """Grid nodes on `lines` and between them, closing in geometrically on the lines that are an `edge`."""
+    nodes, steps = [lines], first * growth ** np.arange(40.0)
+    for (a, b), (left, right) in zip(pairwise(lines), pairwise(edge), strict=True):
+        near = steps[(steps < 0.65 * (b - a) / max(1, int(left) + int(right))) & (steps < largest)]
+        start, stop = a + left * near.max(initial=0), b - right * near.max(initial=0)
+        middle = np.linspace(start, stop, math.ceil((stop - start) / largest - 1e-6) + 1)[1:-1]
+        nodes += [a + near[: left * len(near)], middle, b - near[: right * len(near)]]
+    return np.sort(np.concatenate(nodes))
+
+
+def mesh(film: Film) -> tuple[list[NDArray], NDArray, list[bool], float]:
+    """Nodes along x and y (half of a mirrored axis), the mask of cells with unknowns, the mirrors, the edge cell."""
+    lines, mask, mirrors = pattern(film.rects, film.period)
+    mask = ~mask if film.opening and not film.dual else mask
+    size, axes = max(film.period), []
+    feature = size / 4
+    for x, rows, mirror in zip(lines, (mask, mask.T), mirrors, strict=True):
+        change = np.vstack([rows, rows[:1]]) != np.vstack([rows[-1:], rows])
+        for column in change[:-1].T:
+            feature = np.diff(x[:-1][column], append=x[:-1][column][:1] + 2 * x[-1]).min(initial=feature)
+        edge = change.any(1)
+        keep = (edge | (abs(x) == x[-1]) | (mirror & (x == 0))) & ((x >= 0) | (not mirror))
+        axes.append((x[keep], edge[keep]))
+
+    def grid(level: int) -> tuple[list[NDArray], NDArray, list[bool], float]:
+        first = max(EDGE * feature, min(size / 4000, feature / 10), size / 40_000) * 2.0**level
+        growth, largest = GROWTH ** (0.75**film.refine), size / 20 / 1.5**film.refine * min(1, 8 / film.order)
+        nodes = [graded(x, edge, first, growth, largest) for x, edge in axes]
+        boxes = [np.searchsorted(x, (n[1:] + n[:-1]) / 2) - 1 for x, n in zip(lines, nodes, strict=True)]
+        return nodes, mask[np.ix_(*boxes)], mirrors, first
+
+    return grid(-film.refine)
+
+
+class Axis:
+    """Pulses and rooftops along one axis, with their mirror images when the charge has a parity."""
+
+    def __init__(self, nodes: NDArray, period: float, parity: int, k_max: float, widths: NDArray) -> None:
+        step, count = np.diff(nodes), len(nodes) - 1
+        starts, ends = np.eye(count + 1, count), np.eye(count + 1, count, -1)  # (node, cell)
+        # A current that is even about the mirror flows through it, one that is odd stops there; with none it wraps.
+        kept = {-1: slice(None), 1: slice(1, -1), 0: slice(-1)}[parity]
+        ends[0, -1] = parity == 0
+        self.slope, self.mean = ((ends - starts) / step)[kept], ((ends + starts) / 2)[kept]
+        k = 2 * np.pi / period * np.arange(max(k_max * period / (2 * np.pi), 2))
+        pulse = np.hstack([step[:, None], np.diff(np.exp(-1j * np.outer(nodes, k[1:])), axis=0) / (-1j * k[1:])])
+        roof = np.hstack([self.mean @ pulse[:, :1], self.slope @ pulse[:, 1:] / (1j * k[1:])])
+        self.spectra = [(f + sign * f.conj()) / period**0.5 for f, sign in ((pulse, parity), (roof, -parity))]
+        # The one-dimensional sums (8), each over the harmonics that its Gaussian has not yet killed.
+        self.sums = [np.empty((len(widths), len(f), len(f))) for f in self.spectra]
+        for (q, width), (f, sums) in product(enumerate(widths), zip(self.spectra, self.sums, strict=True)):
+            live = k[k * width < 5]
+            part = (f[:, : len(live)] * np.sqrt(2 - (live == 0)) * np.exp(-((live * width) ** 2) / 2)).view(float)
+            sums[q] = part @ part.T
+
+    def spectrum(self, roof: int, m: NDArray) -> NDArray:
+        f = self.spectra[roof][:, abs(m)]
+        return np.where(m < 0, f.conj(), f)
+
+
+def assemble(weights: NDArray, x: NDArray, y: NDArray, active: NDArray) -> NDArray:
+    """(kernel, n, n): the sum (8) over q of weights[kernel, q] x[q] (x) y[q], on the n functions active (x, y)."""
+    ix, iy = np.nonzero(active)
+    out = np.empty((len(weights), len(ix), len(ix)))
+    for i in np.unique(ix):
+        left = (weights[:, None] * x[:, i].T).reshape(-1, len(x))
+        block = left @ y[:, active[i]].transpose(0, 2, 1).reshape(len(x), -1)
+        out[:, ix == i] = block.reshape(len(weights), active.size, -1)[:, active.ravel()].transpose(0, 2, 1)
+    return out
+
+
+def harmonics(film: Film) -> tuple[NDArray, NDArray]:
+    """Indices and wave vectors, each (2, harmonic), of the harmonics that are summed exactly, lowest first."""
+    k_max = LOW * film.order * film.k1 * (1 + 1e-9)
+    counts = [int(k_max * size / (2 * np.pi)) for size in film.period]
+    spans = [np.arange(0 if p else -n, n + 1) for n, p in zip(counts, film.parity, strict=True)]
+    mn = np.reshape(np.meshgrid(*spans), (2, -1))
+    k = 2 * np.pi * mn / np.array(film.period)[:, None]
+    low = np.argsort(np.hypot(*k), kind="stable")[: np.sum(np.hypot(*k) <= k_max)]
+    return mn[:, low], k[:, low]
+
+
+def reduced_basis(film: Film, elastance: NDArray, others: list[NDArray], sources: NDArray) -> NDArray:
+    """(unknown, current): the block Krylov space (9) of the sources, less the directions that hardly count."""
+    if not sources.size:
+        return sources[:, :0]
+    lower = linalg.cholesky(sum(others, elastance), lower=True, overwrite_a=True, check_finite=False)
+
+    def back(u: NDArray, trans: int) -> NDArray:
+        return linalg.solve_triangular(lower, u, trans=trans, lower=True, check_finite=False)
+
+    def essential(u: NDArray) -> tuple[NDArray, NDArray]:
+        power, mix = np.linalg.eigh(u.T @ u)
+        kept = power > power[-1] * (TOL / 3**film.refine) ** 2
+        return u @ mix[:, kept], np.sqrt(power[kept])
+
+    blocks = [essential(back(sources, 0))[0]]
+    for _ in range(LEVELS):
+        blocks.append(np.hstack([back(other @ back(blocks[-1], 1), 0) for other in others]))
+    u, norms = essential(np.hstack(blocks))
+    return back(u / norms, 1)
+
+
+def build_table(film: Film) -> Table:
+    """The sheet in its reduced basis: `charge` and `current` matrices (10), the basis's `spectrum` on the low
+    harmonics (2, harmonic, current), and the static kernels that the matrices `include` for those harmonics."""
+    nodes, mask, mirrors, first = mesh(film)
+    (mn, k_low), k1, k_max = harmonics(film), film.k1, max(KMAX / first, 8 * film.order * film.k1)
+    widths = 2 / k1 / 1.55 ** np.arange(math.log(10 * k_max / k1, 1.55))
+    k = np.geomspace(k1 / 20, 1.5 * k_max, 200)
+    soft = np.hypot(k, k1 * np.exp(-((k / k1) ** 2)))  # k itself for high harmonics, yet no pole at 0
+    gaussians = np.exp(-(np.outer(k, widths) ** 2)) * soft[:, None]
+    weights = np.linalg.lstsq(gaussians, (film.static_kernels(soft) * soft).T)[0].T
+    choices = [
+        [-p if film.dual else p] if p else [1, -1] if m else [0] for p, m in zip(film.parity, mirrors, strict=True)
+    ]
+    axes = [{p: Axis(nodes[a], film.period[a], p, k_max, widths) for p in choices[a]} for a in (0, 1)]
+    tilts, kt = [a for a in (0, 1) if not film.parity[a]], np.hypot(*k_low)
+    driven = (kt <= film.order * k1 * (1 + 1e-9)) & (mn[1] >= 0) & ((mn[0] >= 0) | (not any(mirrors)))
+    spectra, currents, potentials, charges = [], [], {}, []
+    for px, py in product(*choices):
+        x, y = axes[0][px], axes[1][py]
+        active = [x.mean @ ~mask == 0, ~mask @ y.mean.T == 0]
+        if (count := active[0].sum() + active[1].sum()) > MAX_UNKNOWNS:
+            raise BadInput(f"a sheet needs {count:,} unknowns, over the limit of {MAX_UNKNOWNS:,}")
+
+        def to_cells(along_x: NDArray, along_y: NDArray, active: list[NDArray] = active) -> Any:
+            both = sparse.kron(along_x.T, sparse.eye(mask.shape[1])), sparse.kron(sparse.eye(len(mask)), along_y.T)
+            return sparse.hstack(both, "csr")[mask.ravel()][:, np.append(*active)]
+
+        divergence, potential = to_cells(x.slope, y.slope), assemble(weights[:2], x.sums[0], y.sums[0], mask)
+        blocks = [assemble(weights[2:], x.sums[1 - a], y.sums[a], active[a]) for a in (0, 1)]
+        places = [np.nonzero(on) for on in active]
+        f = [x.spectrum(1 - a, mn[0])[i] * y.spectrum(a, mn[1])[j] for a, (i, j) in enumerate(places)]
+        sources = linalg.block_diag(*(part[:, driven] * np.exp(-3 * kt[driven] / (film.order * k1)) for part in f))
+        sources = np.hstack([sources.real, sources.imag])
+        scales = {0: (k1 / 4) ** 2, 2: k1 / 4} if film.resistance else {0: (k1 / 4) ** 2}
+        others = [linalg.block_diag(blocks[0][n], blocks[1][n]) * scale for n, scale in scales.items()]
+        elastance = divergence.T @ (divergence.T @ potential[0]).T
+        basis = reduced_basis(film, elastance, others, sources[:, sources.any(0)])
+        halves = np.split(basis, [len(f[0])])
+        spectra.append([part.T @ v for part, v in zip(f, halves, strict=True)])
+        currents.append(sum(v.T @ block @ v for block, v in zip(blocks, halves, strict=True)))
+        potentials[px, py] = potential
+        # A tilted wave adds i q . J to the charge, which has the other parity along q.
+        means = [((-px, py), to_cells(x.mean, 0 * y.mean)), ((px, -py), to_cells(0 * x.mean, y.mean))] if tilts else []
+        charges.append([(p, op @ basis) for p, op in [((px, py), divergence), *(means[a] for a in tilts)]])
+    charge = 0
+    for parity, potential in potentials.items():
+        columns = np.hstack([rho * (p == parity) for term in zip(*charges, strict=True) for p, rho in term])
+        charge = charge + columns.T @ potential @ columns
+    # The modes of a mirrored axis are pairs of harmonics, and the unknown in an opening is z x E.
+    spectrum = np.concatenate(spectra, -1) * np.sqrt(1 + (mn > 0))[np.nonzero(film.parity)].prod(0)[:, None]
+    size, terms = spectrum.shape[-1], 1 + len(tilts)
+    return {
+        "charge": np.reshape(charge, (2, terms, size, terms, size)).transpose(0, 1, 3, 2, 4).copy(),
+        "current": np.array([linalg.block_diag(*(c[n] for c in currents)) for n in range(3)]),
+        "spectrum": np.array([spectrum[1], -spectrum[0]]) if film.dual else spectrum,
+        "include": weights @ np.exp(-(np.outer(widths, kt) ** 2)),
+    }
+
+
+def table_of(film: Film) -> Table:
+    """The sheet's table from memory, from disk, or newly built."""
+    if table := memory.get(film):
+        return table
+    name = hashlib.sha256(repr((TABLE_VERSION, film)).encode()).hexdigest()[:32]
+    path = store.cache_dir() / "sheets" / f"{name}.npz"
+    with suppress(BadInput, OSError):  # missing or damaged: the zip's checksums tell
+        return memory.put(film, store.load(path, "charge", "current", "spectrum", "include")[0])
+    table = build_table(film)
+    with suppress(OSError):  # a cache that is read-only, full or being pruned by another process only costs time
+        store.save(path, {}, **table)
+        if name.startswith("00"):  # now and then
+            for old in sorted(path.parent.glob("*.npz"), key=lambda p: -p.stat().st_mtime)[DISK_TABLES:]:
+                old.unlink()
+    return memory.put(film, table)
+
+
+# The stack under one wave.
+
+
+class Wave(NamedTuple):
+    k0: float
+    q: tuple[float, float]  # the incident transverse wave vector
+    skin: complex  # the copper's surface impedance over eta0
+    cut: float  # harmonics up to this wavenumber are carried from sheet to sheet
+
+
+class Problem:
+    """A stack, one wave, and one class of symmetry. `field` is the incident tangential E."""
+
+    def __init__(self, stack: Stack, wave: Wave, parity: Parity, field: NDArray, refine: int) -> None:
+        self.stack, self.wave, self.key = stack, wave, repr((stack, wave, parity, field.tolist(), refine))
+        places = [n for n, layer in enumerate(stack.layers) if isinstance(layer, Sheet)]
+        self.sheets: list[Any] = [stack.layers[n] for n in places]
+        k0, k1, layers = wave.k0, 2 * np.pi / max(stack.period), stack.layers
+
+        def slabs(part: Sequence[Sheet | Slab]) -> list[Slab]:
+            return [layer for layer in part if isinstance(layer, Slab)]
+
+        def film(n: int, sheet: Sheet, k: float) -> Film:
+            sides = sorted((within_reach(slabs(part), k) for part in (layers[:n][::-1], layers[n:])), key=repr)
+            shape = sheet.rects, sheet.kind == "opening", sheet.sheet_ohm / ETA0_OHM, stack.period
+            return Film(*shape, stack.copper_thickness, tuple(sides), parity, order, refine)
+
+        order = max(round(4 * 1.5**refine), round(wave.cut / k1))
+        self.films = [film(n, sheet, LOW * order * k1) for n, sheet in zip(places, self.sheets, strict=True)]
+        mn, k = harmonics(self.films[0])
+        kx, ky = k + np.array(wave.q)[:, None]
+        along = np.array([np.cos(np.arctan2(ky, kx)), np.sin(np.arctan2(ky, kx))])
+        directions = np.stack([along, [-along[1], along[0]]], -1)  # (xy, harmonic, TM or TE)
+        # On an axis of the spectrum, a mirror forbids one of the two components.
+        odd = np.array([[parity[0] == 1, parity[1] == -1], [parity[0] == -1, parity[1] == 1]]) @ (mn == 0)
+        self.harmonic, te = np.nonzero(((abs(directions) > 1e-9) & ~odd[..., None]).any(0))
+        self.direction, self.tm, self.kt = directions[:, self.harmonic, te], te == 0, np.hypot(kx, ky)[self.harmonic]
+        self.size = size = int(np.sum(np.hypot(*k)[self.harmonic] <= wave.cut))
+        self.series = [self.series_impedance(film(n, s, wave.cut)) for n, s in zip(places, self.sheets, strict=True)]
+
+        kt, tm = self.kt[:size], self.tm[:size]
+        air = medium(AIR, kt, tm, k0)[1]
+        out = np.flatnonzero((air.real > 0) | (self.harmonic[:size] == 0))
+        self.specular = self.direction[:, out] * (self.harmonic[out] == 0)
+        self.lobe_admittance = air.real[out] * (self.harmonic[out] > 0)
+        incident = field @ self.direction[:, :size] * (self.harmonic[:size] == 0)
+        self.starts, self.gaps = [], []
+        for outer, arriving in ((layers[: places[0]][::-1], incident), (layers[places[-1] :], 0 * incident)):
+            a, b, c, d, s = chain(slabs(outer), kt, tm, k0)
+            rows = np.vstack([np.diag(c + d * air), np.diag(s)[out]])
+            last = np.append(-2 * air * s * arriving, ((b * air - a) * arriving)[out])
+            self.starts.append(np.column_stack([rows, last]) / np.append(a + b * air, (a + b * air)[out])[:, None])
+        for top, bottom in pairwise(places):
+            a, b, _, d, s = chain(slabs(layers[top:bottom]), kt, tm, k0)
+            b = np.where(abs(b * air) < 1e-8, 1e-8j / abs(air), b)  # a lossless half-wave gap has no admittance matrix
+            self.gaps.append(np.array([d / b, -s / b, a / b]))
+
+    def series_impedance(self, film: Film) -> tuple[Hashable, NDArray]:
+        """The impedance (4) that each low mode presents to a sheet beyond what the cascade accounts for, and a key."""
+        kt, eps = np.maximum(self.kt, 1e-9 * film.k1), max(slab.eps_r for side in film.sides for slab in side)
+        # The wall term is a reactance, so orders near or past their onset take it at a lower frequency.
+        bare, wall = film.admittances(kt, self.tm, np.minimum(self.wave.k0, kt / (2 * eps) ** 0.5))
+        z = (1 / (bare + wall) - (np.arange(len(kt)) < self.size) / bare) * (self.harmonic > 0)
+        return repr((film.sides, self.wave)), z + self.wave.skin / (2 + kt * film.thickness) + film.resistance
+
+    def admittance(self, n: int, w: float) -> NDArray:
+        """Sheet n as a shunt admittance (mode, mode), by (11) or (12)."""
+        film, (key, z), size, (k0, q, skin, _) = self.films[n], self.series[n], self.size, self.wave
+        if self.sheets[n].kind == "cross":
+            film = film._replace(rects=cell.cross_rects(self.stack, w))
+        if (known := memory.get((film, key))) is not None:
+            return known
+        table, s = table_of(film), -1j * k0
+        factors = np.array([1 / s, -skin / s**2, s, 1j * s, 0] if film.dual else [1 / s, 1j / s, s, skin, 1])
+        tilt = np.array([1, *(1j * q[a] for a in (0, 1) if not film.parity[a])])
+        matrix = np.tensordot(np.multiply.outer(factors[:2], np.outer(tilt.conj(), tilt)), table["charge"], 3)
+        matrix += np.tensordot(factors[2:], table["current"], 1)
+        static = factors[:, None] * table["include"][:, self.harmonic]
+        included = static[:2].sum(0) * self.kt**2 * (self.tm != film.dual) + static[2:].sum(0)
+        exact = np.append(np.zeros(size), 1 / z[size:]) if film.dual else z
+        f = (self.direction[..., None] * table["spectrum"][:, self.harmonic]).sum(0)
+        matrix += f.conj().T @ ((exact - included)[:, None] * f)
+        y = f[:size] @ np.linalg.solve(matrix, f[:size].conj().T)
+        # 1e-11 keeps the admittance of solid perfect metal finite.
+        return memory.put((film, key), np.linalg.inv(y + np.diag(z[:size] - 1e-11j)) if film.dual else y)
+
+    def admittances(self, n: int, w: NDArray) -> tuple[NDArray, NDArray]:
+        """The admittances of sheet n for the distinct lengths in w (cell,), and each cell's index into them."""
+        lengths, index = np.unique(w, return_inverse=True)
+        bar = tqdm(lengths.tolist(), f"sheet {n + 1}", leave=False, disable=None, delay=1)
+        return np.array([self.admittance(n, length) for length in bar]), index
+
+    def gap(self, side: int, n: int) -> NDArray:
+        """The near, mutual and far admittance (3, mode) of the gap after sheet n, coming from the top (0) or bottom."""
+        return self.gaps[n - 1][::-1].copy() if side else self.gaps[n]
+
+    def end(self, side: int, sheets: Sequence[int], w: NDArray) -> tuple[NDArray, NDArray]:
+        """The distinct states behind the outermost sheets (at most two) of one side, and each cell's index."""
+        if not sheets:
+            return self.starts[side][None], np.zeros(len(w), int)
+        pairs, index = np.unique(w[:, sheets[0]] + 1j * w[:, sheets[-1]], return_inverse=True)
+        keys = [(self.key, side, len(sheets), pair) for pair in pairs.tolist()]
+        states = [memory.get(key) for key in keys]
+        if new := [i for i, state in enumerate(states) if state is None]:
+            rows = np.zeros((len(new), w.shape[1]))
+            rows[:, sheets[0]], rows[:, sheets[-1]] = pairs[new].real, pairs[new].imag
+            (before, i), (y, j) = self.end(side, sheets[:-1], rows), self.admittances(sheets[-1], rows[:, sheets[-1]])
+            for n, state in zip(new, eliminate(np, before[i], y[j], self.gap(side, sheets[-1])), strict=True):
+                states[n] = memory.put(keys[n], state.copy())
+        return np.array(states), index
+
+    def cascade(self, w: NDArray, xp: Any, device: str) -> NDArray:
+        """The amplitudes (reflected or transmitted, cell, mode) that leave the cells w (cell, sheet)."""
+
+        def move(*arrays: NDArray) -> list[Any]:
+            return [xp.asarray(array, device=device) for array in arrays]
+
+        size, middle, results = self.size, len(self.sheets) // 2, []
+        orders = range(middle), range(len(self.sheets) - 1, middle, -1)
+        ends = [move(*self.end(side, order[:2], w)) for side, order in enumerate(orders)]
+        inner = {n: move(*self.admittances(n, w[:, n])) for n in (*orders[0][2:], *orders[1][2:], middle)}
+        step = max(1, 2 ** (25 if device == "cuda" else 18) // size**2)
+        for rows in (slice(start, start + step) for start in range(0, len(w), step)):
+            states = [distinct[index[rows]] for distinct, index in ends]
+            y = {n: distinct[index[rows]] for n, (distinct, index) in inner.items()}
+            for side, n in ((side, n) for side in (0, 1) for n in orders[side][2:]):
+                states[side] = eliminate(xp, states[side], y[n], *move(self.gap(side, n)))
+            both = states[0][:, :size] + states[1][:, :size]
+            v = xp.linalg.solve(y[middle] + both[..., :size], -both[..., size:])
+            results.append(xp.stack([(x[:, size:, :size] * v.mT).sum(-1) + x[:, size:, size] for x in states]))
+        return np.asarray(xp.asarray(xp.concatenate(results, axis=1), device="cpu"))
+
+
+def eliminate(xp: Any, state: Any, y: Any, gap: Any) -> Any:
+    """Carry states (cell, mode + outgoing mode, mode + 1) through a sheet and the gap behind it (14)."""
+    (near, mutual, far), size = gap, y.shape[-1]
+    inverse = xp.linalg.inv(state[:, :size, :size] + y + xp.diag(near))
+    v = xp.concatenate([inverse * -mutual, inverse @ -state[:, :size, size:]], axis=2)
+    after = xp.concatenate([mutual[:, None] * v, state[:, size:, :size] @ v], axis=1)
+    after[:, :size, :size] += xp.diag(far)
+    after[:, size:, size] += state[:, size:, size]
+    return after
+
+
+def wave_of(stack: Stack, freq_ghz: float, sines: NDArray, refine: int) -> Wave:
+    k0 = 2 * np.pi * freq_ghz / cell.C_MM_GHZ * stack.mm
+    skin = 0j
+    if stack.conductivity:
+        depth_m = (2 * stack.mm * 1e-3 / (k0 * ETA0_OHM * stack.conductivity)) ** 0.5
+        skin = (1 - 1j) / (stack.conductivity * depth_m * ETA0_OHM)
+        if stack.copper_thickness:  # copper thinner than its skin depth tends to its DC resistance
+            skin /= np.tanh((1 - 1j) * stack.copper_thickness * stack.mm * 1e-3 / (2 * depth_m))
+    depths = np.cumsum([getattr(layer, "thickness", 0.0) for layer in stack.layers])
+    spacing = np.diff(depths[[isinstance(layer, Sheet) for layer in stack.layers]]).min(initial=math.inf)
+    k = k0 * max(getattr(layer, "eps_r", 1.0) for layer in stack.layers) ** 0.5
+    cut = max(math.hypot(DECAY * 1.5**refine / spacing, k), 2 * k + k0 * math.hypot(*sines))
+    return Wave(k0, (float(k0 * sines[0]), float(k0 * sines[1])), complex(skin), float(cut))
+
+
+class Scattering(NamedTuple):
+    """Power-normalised responses, each (cell, freq)."""
+
+    t: NDArray
+    r: NDArray
+    t_cross: NDArray
+    r_cross: NDArray
+    lobes: NDArray  # the share of the incident power that leaves in all other orders
+
+
+def scatter(
+    stack: Stack,
+    w: ArrayLike,
+    freq_ghz: ArrayLike,
+    theta_deg: float = 0.0,
+    phi_deg: float = 0.0,
+    pol: str = "te",
+    refine: int = 0,
+) -> Scattering:
+    """All that leaves the cells w (cell, layer). A stack without crosses is one cell of shape (1, 0)."""
+    w, freqs = np.asarray(w, float), np.ravel(freq_ghz).astype(float).tolist()
+    if not any(isinstance(layer, Sheet) for layer in stack.layers):
+        stack = replace(stack, layers=(Sheet("copper"), *stack.layers))
+    sheets = [layer for layer in stack.layers if isinstance(layer, Sheet)]
+    crosses = [sheet.kind == "cross" for sheet in sheets]
+    cos, sin = math.cos(math.radians(phi_deg)), math.sin(math.radians(phi_deg))
+    sines = np.round([cos, sin], 15) * math.sin(math.radians(theta_deg)) + 0.0
+    te = np.array([sin, -cos]), math.cos(math.radians(theta_deg))  # tangential direction, admittance
+    tm = np.array([cos, sin]), 1 / te[1]
+    (co, y_co), (cross, y_cross) = (te, tm) if pol == "te" else (tm, te)
+    mirrors = np.all([sines == 0, *(pattern(sheet.rects, stack.period)[2] for sheet in sheets)], 0)
+    # Under a mirror, E along x and E along y are separate, smaller problems.
+    parts = [(mirrors * p, co * axis) for p, axis in (((-1, 1), (1, 0)), ((1, -1), (0, 1))) if abs(co @ axis) > 1e-12]
+    xp, device = np, "cpu"
+    if len(w) * len(freqs) > 50_000:  # enough work to repay the import
+        import torch
+
+        xp, device = torch, "cuda" if torch.cuda.is_available() else "cpu"  # type: ignore[assignment]
+    result = Scattering(*(np.zeros((len(w), len(freqs)), kind) for kind in (complex,) * 4 + (float,)))
+    with tqdm(total=len(w) * len(freqs), desc="full wave", leave=False, disable=None, delay=2) as bar:
+        for (f, freq), (parity, field) in product(enumerate(freqs), parts if mirrors.any() else [(mirrors * 0, co)]):
+            problem = Problem(stack, wave_of(stack, freq, sines, refine), tuple(parity.tolist()), field, refine)
+            step = max(1, 2**23 // problem.size**2)  # cells at a time, unless their ends are mostly shared
+            step = 2**18 if len(np.unique(w[: 2**18])) ** 2 <= step else step
+            for rows in (slice(start, start + step) for start in range(0, len(w), step)):
+                lengths = np.zeros((len(w[rows]), len(sheets)))
+                lengths[:, crosses] = w[rows]
+                leaving = problem.cascade(lengths, xp, device)
+                e = leaving[::-1] @ problem.specular.T
+                power = (abs(leaving) ** 2 @ problem.lobe_admittance).sum(0) / y_co
+                for total, part in zip(result, (*e @ co, *e @ cross * (y_cross / y_co) ** 0.5, power), strict=True):
+                    total[rows, f] += part
+                bar.update(len(lengths) * (field @ field))
+    return result
+
+
+def solve(
+    stack: Stack,
+    w: ArrayLike,
+    freq_ghz: ArrayLike,
+    theta_deg: float = 0.0,
+    phi_deg: float = 0.0,
+    pol: str = "te",
+    refine: int = 0,
+) -> tuple[NDArray, NDArray]:
+    """Co-polar t and r, each complex (cell, freq), of the cells w (cell, layer)."""
+    return scatter(stack, w, freq_ghz, theta_deg, phi_deg, pol, refine)[:2]
+
+
+def main() -> None:
+    parser = store.parser(__doc__)
+    parser.add_argument("--cells", help=".npz, or CSV with the columns w1..wN; none when the stack has no cross")
+    parser.add_argument("--stack", help="TOML file (default: the paper's stack)")
+    parser.add_argument("--freq-ghz", type=cell.FREQ_GHZ, nargs="+", help="default: the stack's")
+    parser.add_argument("--theta-deg", type=store.within(0, 89.9), default=0.0, help="from the normal")
+    parser.add_argument("--phi-deg", type=store.within(-360, 360), default=0.0, help="plane of incidence, from x")
+    parser.add_argument("--pol", type=str.lower, choices=("te", "tm"), default="te", help="at phi = 0, te is E along y")
+    parser.add_argument("--out", required=True, help=".npz file to write")
+    args = parser.parse_args()
+    stack = cell.load_stack(args.stack)
+    w = cell.read_cells(args.cells, stack) if args.cells else np.zeros((1, 0))
+    freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
+    result = scatter(stack, w, freq_ghz, args.theta_deg, args.phi_deg, args.pol)
+    cell.save_response(args.out, stack, "fullwave", [args.cells], w=w, freq_ghz=freq_ghz, **result._asdict())
+
+
+if __name__ == "__main__":
+    store.run(main)
