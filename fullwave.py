@@ -33,7 +33,7 @@ AIR = Slab(math.inf, 1.0)
 DECAY = 6.4  # a harmonic that falls by more than this many nepers on its way to the next sheet does not couple to it
 MAX_UNKNOWNS, MAX_MODES, MAX_LENGTHS = 16_000, 3_000, 20_000
 MEMORY_BYTES, DISK_TABLES = 2**30, 4_000
-EDGE, GROWTH, KMAX, TOL, LEVELS, LOW = 0.01, 5, 2.5, 1e-3, 2, 2
+EDGE, GROWTH, KMAX, TOL, LEVELS, LOW = 0.01, 5, 1.4, 1e-3, 2, 2
 Table = dict[str, NDArray]
 Parity = tuple[int, ...]  # of the charge under x -> -x and y -> -y: +1 even, -1 odd, 0 no symmetry
 
