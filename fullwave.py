@@ -9,16 +9,20 @@ face and r is referred to the lit face. Tables are cached in $METAMAMBA_CACHE, o
 """
 
 import hashlib
+import importlib
 import math
+import os
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 from tqdm import tqdm
 
@@ -30,10 +34,9 @@ from store import BadInput
 TABLE_VERSION = 1  # part of the cache's key: raise it with any change to what build_table returns
 ETA0_OHM = 376.730313
 AIR = Slab(math.inf, 1.0)
-DECAY = 6.4  # a harmonic that falls by more than this many nepers on its way to the next sheet does not couple to it
-MAX_UNKNOWNS, MAX_MODES, MAX_LENGTHS = 16_000, 3_000, 20_000
+DECAY = 6.6  # nepers: a harmonic that falls by more on its way to the next sheet does not couple to it
+MAX_UNKNOWNS, MAX_MODES, MAX_LENGTHS = 20_000, 3_000, 20_000
 MEMORY_BYTES, DISK_TABLES = 2**30, 4_000
-EDGE, GROWTH, KMAX, TOL, LEVELS, LOW = 0.01, 5, 1.4, 1e-3, 2, 2
 Table = dict[str, NDArray]
 Parity = tuple[int, ...]  # of the charge under x -> -x and y -> -y: +1 even, -1 odd, 0 no symmetry
 
@@ -164,27 +167,27 @@ def graded(lines: NDArray, edge: NDArray, first: float, growth: float, largest: 
 
 
 def mesh(film: Film) -> tuple[list[NDArray], NDArray, list[bool], float]:
-    """Nodes along x and y (half of a mirrored axis), the mask of cells with unknowns, the mirrors, the edge cell."""
+    """Nodes along x and y (half of a mirrored axis), the mask of cells with unknowns, the mirrors, and k_max (6)."""
     lines, mask, mirrors = pattern(film.rects, film.period)
     mask = ~mask if film.opening and not film.dual else mask
-    size, axes = max(film.period), []
-    feature = size / 4
+    size, axes, feature = max(film.period), [], max(film.period) / 4  # feature: the narrowest trace or gap
     for x, rows, mirror in zip(lines, (mask, mask.T), mirrors, strict=True):
-        change = np.vstack([rows, rows[:1]]) != np.vstack([rows[-1:], rows])
-        for column in change[:-1].T:
-            feature = np.diff(x[:-1][column], append=x[:-1][column][:1] + 2 * x[-1]).min(initial=feature)
-        edge = change.any(1)
+        change = rows != np.roll(rows, 1, 0)
+        for edges in (x[:-1][column] for column in change.T):
+            feature = np.diff(edges, append=edges[:1] + 2 * x[-1]).min(initial=feature)
+        edge = np.append(change.any(1), change[0].any())
         keep = (edge | (abs(x) == x[-1]) | (mirror & (x == 0))) & ((x >= 0) | (not mirror))
         axes.append((x[keep], edge[keep]))
 
-    def grid(level: int) -> tuple[list[NDArray], NDArray, list[bool], float]:
-        first = max(EDGE * feature, min(size / 4000, feature / 10), size / 40_000) * 2.0**level
-        growth, largest = GROWTH ** (0.75**film.refine), size / 20 / 1.5**film.refine * min(1, 8 / film.order)
-        nodes = [graded(x, edge, first, growth, largest) for x, edge in axes]
+    def grid(coarse: int, refine: int) -> tuple[list[NDArray], NDArray, list[bool], float]:
+        first = max(feature / 100, min(size / 4000, feature / 10), size / 40_000) * 2.0 ** (coarse - refine)
+        largest = size / max(20, 2.5 * film.order, 20 * 1.5**refine)
+        nodes = [graded(x, edge, first, 5 ** (0.75**refine), largest) for x, edge in axes]
         boxes = [np.searchsorted(x, (n[1:] + n[:-1]) / 2) - 1 for x, n in zip(lines, nodes, strict=True)]
-        return nodes, mask[np.ix_(*boxes)], mirrors, first
+        return nodes, mask[np.ix_(*boxes)], mirrors, max(1.4 * 1.25**refine / first, 5 / largest)
 
-    return grid(-film.refine)
+    # Intricate patterns, such as pixel masks, get wider edge cells.
+    return grid(next((n for n in range(3) if grid(n, 0)[1].sum() <= 2500), 3), film.refine)
 
 
 class Axis:
@@ -214,19 +217,17 @@ class Axis:
 
 
 def assemble(weights: NDArray, x: NDArray, y: NDArray, active: NDArray) -> NDArray:
-    """(kernel, n, n): the sum (8) over q of weights[kernel, q] x[q] (x) y[q], on the n functions active (x, y)."""
+    """The sum (8) over q of weights[q] kron(x[q], y[q]), for the products of functions that are active (x, y)."""
     ix, iy = np.nonzero(active)
-    out = np.empty((len(weights), len(ix), len(ix)))
-    for i in np.unique(ix):
-        left = (weights[:, None] * x[:, i].T).reshape(-1, len(x))
-        block = left @ y[:, active[i]].transpose(0, 2, 1).reshape(len(x), -1)
-        out[:, ix == i] = block.reshape(len(weights), active.size, -1)[:, active.ravel()].transpose(0, 2, 1)
+    out, x = np.zeros((len(ix), len(ix))), weights[:, None, None] * x
+    for i in np.unique(ix) if weights.any() else ():
+        out[ix == i] = (x[:, i].T @ y[:, active[i]].swapaxes(0, 1))[:, ix, iy]
     return out
 
 
 def harmonics(film: Film) -> tuple[NDArray, NDArray]:
     """Indices and wave vectors, each (2, harmonic), of the harmonics that are summed exactly, lowest first."""
-    k_max = LOW * film.order * film.k1 * (1 + 1e-9)
+    k_max = 2 * film.order * film.k1 * (1 + 1e-9)
     counts = [int(k_max * size / (2 * np.pi)) for size in film.period]
     spans = [np.arange(0 if p else -n, n + 1) for n, p in zip(counts, film.parity, strict=True)]
     mn = np.reshape(np.meshgrid(*spans), (2, -1))
@@ -235,22 +236,24 @@ def harmonics(film: Film) -> tuple[NDArray, NDArray]:
     return mn[:, low], k[:, low]
 
 
-def reduced_basis(film: Film, elastance: NDArray, others: list[NDArray], sources: NDArray) -> NDArray:
+def reduced_basis(elastance: NDArray, others: list[NDArray], sources: NDArray, refine: int) -> NDArray:
     """(unknown, current): the block Krylov space (9) of the sources, less the directions that hardly count."""
     if not sources.size:
         return sources[:, :0]
-    lower = linalg.cholesky(sum(others, elastance), lower=True, overwrite_a=True, check_finite=False)
+    for other in others:
+        elastance += other
+    lower = linalg.cholesky(elastance.T, lower=True, overwrite_a=True, check_finite=False)
 
     def back(u: NDArray, trans: int) -> NDArray:
         return linalg.solve_triangular(lower, u, trans=trans, lower=True, check_finite=False)
 
     def essential(u: NDArray) -> tuple[NDArray, NDArray]:
         power, mix = np.linalg.eigh(u.T @ u)
-        kept = power > power[-1] * (TOL / 3**film.refine) ** 2
+        kept = power > power[-1] * (1e-3 / 3**refine) ** 2
         return u @ mix[:, kept], np.sqrt(power[kept])
 
     blocks = [essential(back(sources, 0))[0]]
-    for _ in range(LEVELS):
+    for _ in range(2):
         blocks.append(np.hstack([back(other @ back(blocks[-1], 1), 0) for other in others]))
     u, norms = essential(np.hstack(blocks))
     return back(u / norms, 1)
@@ -259,57 +262,54 @@ def reduced_basis(film: Film, elastance: NDArray, others: list[NDArray], sources
 def build_table(film: Film) -> Table:
     """The sheet in its reduced basis: `charge` and `current` matrices (10), the basis's `spectrum` on the low
     harmonics (2, harmonic, current), and the static kernels that the matrices `include` for those harmonics."""
-    nodes, mask, mirrors, first = mesh(film)
-    (mn, k_low), k1, k_max = harmonics(film), film.k1, max(KMAX / first, 8 * film.order * film.k1)
-    widths = 2 / k1 / 1.55 ** np.arange(math.log(10 * k_max / k1, 1.55))
-    k = np.geomspace(k1 / 20, 1.5 * k_max, 200)
+    (nodes, mask, mirrors, k_max), (mn, k_low), k1 = mesh(film), harmonics(film), film.k1
+    if 2 * mask.sum() > MAX_UNKNOWNS:
+        raise BadInput(f"a sheet needs about {2 * mask.sum():,} unknowns, over the limit of {MAX_UNKNOWNS:,}")
+    widths, k = 2 / k1 / 1.55 ** np.arange(math.log(10 * k_max / k1, 1.55)), np.geomspace(k1 / 20, 1.5 * k_max, 200)
     soft = np.hypot(k, k1 * np.exp(-((k / k1) ** 2)))  # k itself for high harmonics, yet no pole at 0
     gaussians = np.exp(-(np.outer(k, widths) ** 2)) * soft[:, None]
     weights = np.linalg.lstsq(gaussians, (film.static_kernels(soft) * soft).T)[0].T
-    choices = [
-        [-p if film.dual else p] if p else [1, -1] if m else [0] for p, m in zip(film.parity, mirrors, strict=True)
-    ]
+    wanted = [-p if film.dual else p for p in film.parity]
+    choices = [[p] if p else [1, -1] if mirror else [0] for p, mirror in zip(wanted, mirrors, strict=True)]
     axes = [{p: Axis(nodes[a], film.period[a], p, k_max, widths) for p in choices[a]} for a in (0, 1)]
     tilts, kt = [a for a in (0, 1) if not film.parity[a]], np.hypot(*k_low)
     driven = (kt <= film.order * k1 * (1 + 1e-9)) & (mn[1] >= 0) & ((mn[0] >= 0) | (not any(mirrors)))
-    spectra, currents, potentials, charges = [], [], {}, []
-    for px, py in product(*choices):
-        x, y = axes[0][px], axes[1][py]
-        active = [x.mean @ ~mask == 0, ~mask @ y.mean.T == 0]
-        if (count := active[0].sum() + active[1].sum()) > MAX_UNKNOWNS:
-            raise BadInput(f"a sheet needs {count:,} unknowns, over the limit of {MAX_UNKNOWNS:,}")
 
-        def to_cells(along_x: NDArray, along_y: NDArray, active: list[NDArray] = active) -> Any:
+    def potential(n: int, px: int, py: int) -> NDArray:
+        return assemble(weights[n], axes[0][px].sums[0], axes[1][py].sums[0], mask)
+
+    def symmetry_class(px: int, py: int) -> tuple[Any, ...]:
+        x, y = axes[0][px], axes[1][py]
+        active = [x.mean @ ~mask == 0, ~mask @ y.mean.T == 0]  # rooftops along x and along y
+
+        def to_cells(along_x: NDArray, along_y: NDArray) -> Any:
             both = sparse.kron(along_x.T, sparse.eye(mask.shape[1])), sparse.kron(sparse.eye(len(mask)), along_y.T)
             return sparse.hstack(both, "csr")[mask.ravel()][:, np.append(*active)]
 
-        divergence, potential = to_cells(x.slope, y.slope), assemble(weights[:2], x.sums[0], y.sums[0], mask)
-        blocks = [assemble(weights[2:], x.sums[1 - a], y.sums[a], active[a]) for a in (0, 1)]
-        places = [np.nonzero(on) for on in active]
-        f = [x.spectrum(1 - a, mn[0])[i] * y.spectrum(a, mn[1])[j] for a, (i, j) in enumerate(places)]
+        def on_currents(n: int) -> NDArray:
+            return linalg.block_diag(*(assemble(weights[n], x.sums[1 - a], y.sums[a], active[a]) for a in (0, 1)))
+
+        f = [x.spectrum(1 - a, mn[0])[i] * y.spectrum(a, mn[1])[j] for a, (i, j) in enumerate(map(np.nonzero, active))]
         sources = linalg.block_diag(*(part[:, driven] * np.exp(-3 * kt[driven] / (film.order * k1)) for part in f))
-        sources = np.hstack([sources.real, sources.imag])
-        scales = {0: (k1 / 4) ** 2, 2: k1 / 4} if film.resistance else {0: (k1 / 4) ** 2}
-        others = [linalg.block_diag(blocks[0][n], blocks[1][n]) * scale for n, scale in scales.items()]
-        elastance = divergence.T @ (divergence.T @ potential[0]).T
-        basis = reduced_basis(film, elastance, others, sources[:, sources.any(0)])
-        halves = np.split(basis, [len(f[0])])
-        spectra.append([part.T @ v for part, v in zip(f, halves, strict=True)])
-        currents.append(sum(v.T @ block @ v for block, v in zip(blocks, halves, strict=True)))
-        potentials[px, py] = potential
-        # A tilted wave adds i q . J to the charge, which has the other parity along q.
-        means = [((-px, py), to_cells(x.mean, 0 * y.mean)), ((px, -py), to_cells(0 * x.mean, y.mean))] if tilts else []
-        charges.append([(p, op @ basis) for p, op in [((px, py), divergence), *(means[a] for a in tilts)]])
-    charge = 0
-    for parity, potential in potentials.items():
-        columns = np.hstack([rho * (p == parity) for term in zip(*charges, strict=True) for p, rho in term])
-        charge = charge + columns.T @ potential @ columns
+        sources, div = np.hstack([sources.real, sources.imag]), to_cells(x.slope, y.slope)
+        others = [on_currents(2) * (k1 / 4) ** 2, *([on_currents(4) * k1 / 4] if film.resistance else [])]
+        v = reduced_basis(div.T @ (div.T @ potential(0, px, py)).T, others, sources[:, sources.any(0)], film.refine)
+        # A tilted wave adds i q . J to the charge, with the other parity along q.
+        added = [((-px, py), x.mean, 0 * y.mean), ((px, -py), 0 * x.mean, y.mean)]
+        charges = [((px, py), div @ v), *((added[a][0], to_cells(*added[a][1:]) @ v) for a in tilts)]
+        spectrum = [f[0].T @ v[: len(f[0])], f[1].T @ v[len(f[0]) :]]
+        return spectrum, *(v.T @ on_currents(n) @ v for n in (2, 3, 4)), *charges
+
+    spectra, *parts = zip(*(symmetry_class(*parity) for parity in product(*choices)), strict=True)
     # The modes of a mirrored axis are pairs of harmonics, and the unknown in an opening is z x E.
     spectrum = np.concatenate(spectra, -1) * np.sqrt(1 + (mn > 0))[np.nonzero(film.parity)].prod(0)[:, None]
-    size, terms = spectrum.shape[-1], 1 + len(tilts)
+    size, terms, charge = spectrum.shape[-1], 1 + len(tilts), np.zeros(1)
+    for parity in product(*choices):
+        rho = np.hstack([part * (p == parity) for term in parts[3:] for p, part in term])
+        charge = charge + [rho.T @ potential(n, *parity) @ rho for n in (0, 1)]
     return {
-        "charge": np.reshape(charge, (2, terms, size, terms, size)).transpose(0, 1, 3, 2, 4).copy(),
-        "current": np.array([linalg.block_diag(*(c[n] for c in currents)) for n in range(3)]),
+        "charge": charge.reshape(2, terms, size, terms, size).swapaxes(2, 3).copy(),
+        "current": np.array([linalg.block_diag(*blocks) for blocks in parts[:3]]),
         "spectrum": np.array([spectrum[1], -spectrum[0]]) if film.dual else spectrum,
         "include": weights @ np.exp(-(np.outer(widths, kt) ** 2)),
     }
@@ -359,8 +359,12 @@ class Problem:
             shape = sheet.rects, sheet.kind == "opening", sheet.sheet_ohm / ETA0_OHM, stack.period
             return Film(*shape, stack.copper_thickness, tuple(sides), parity, order, refine)
 
+        modes = np.pi / 2 * np.prod((1 + wave.cut * np.array(stack.period) / np.pi) / (1 + np.abs(parity)))
+        if modes > MAX_MODES:
+            cause = f"sheets are too close, or the wavelength of {2 * np.pi / k0:.3g} {stack.unit} too short"
+            raise BadInput(f"the period needs {modes:,.0f} Floquet modes, over the limit of {MAX_MODES:,}: {cause}")
         order = max(round(4 * 1.5**refine), round(wave.cut / k1))
-        self.films = [film(n, sheet, LOW * order * k1) for n, sheet in zip(places, self.sheets, strict=True)]
+        self.films = [film(n, sheet, 2 * order * k1) for n, sheet in zip(places, self.sheets, strict=True)]
         mn, k = harmonics(self.films[0])
         kx, ky = k + np.array(wave.q)[:, None]
         along = np.array([np.cos(np.arctan2(ky, kx)), np.sin(np.arctan2(ky, kx))])
@@ -444,24 +448,25 @@ class Problem:
         return np.array(states), index
 
     def cascade(self, w: NDArray, xp: Any, device: str) -> NDArray:
-        """The amplitudes (reflected or transmitted, cell, mode) that leave the cells w (cell, sheet)."""
-
-        def move(*arrays: NDArray) -> list[Any]:
-            return [xp.asarray(array, device=device) for array in arrays]
-
-        size, middle, results = self.size, len(self.sheets) // 2, []
+        """The amplitudes (reflected or transmitted, cell, mode) that leave the cells w (cell, sheet), by (15)."""
+        size, middle, move = self.size, len(self.sheets) // 2, partial(xp.asarray, device=device)
         orders = range(middle), range(len(self.sheets) - 1, middle, -1)
-        ends = [move(*self.end(side, order[:2], w)) for side, order in enumerate(orders)]
-        inner = {n: move(*self.admittances(n, w[:, n])) for n in (*orders[0][2:], *orders[1][2:], middle)}
-        step = max(1, 2 ** (25 if device == "cuda" else 18) // size**2)
-        for rows in (slice(start, start + step) for start in range(0, len(w), step)):
-            states = [distinct[index[rows]] for distinct, index in ends]
-            y = {n: distinct[index[rows]] for n, (distinct, index) in inner.items()}
+        ends = [list(map(move, self.end(side, order[:2], w))) for side, order in enumerate(orders)]
+        inner = {n: list(map(move, self.admittances(n, w[:, n]))) for n in (*orders[0][2:], *orders[1][2:], middle)}
+        step = max(1, 2 ** (25 if device == "cuda" else 17) // size**2)
+
+        def batch(start: int) -> Any:
+            states = [distinct[index[start : start + step]] for distinct, index in ends]
+            y = {n: distinct[index[start : start + step]] for n, (distinct, index) in inner.items()}
             for side, n in ((side, n) for side in (0, 1) for n in orders[side][2:]):
-                states[side] = eliminate(xp, states[side], y[n], *move(self.gap(side, n)))
+                states[side] = eliminate(xp, states[side], y[n], move(self.gap(side, n)))
             both = states[0][:, :size] + states[1][:, :size]
             v = xp.linalg.solve(y[middle] + both[..., :size], -both[..., size:])
-            results.append(xp.stack([(x[:, size:, :size] * v.mT).sum(-1) + x[:, size:, size] for x in states]))
+            return xp.stack([(x[:, size:, :size] * v.mT).sum(-1) + x[:, size:, size] for x in states])
+
+        # BLAS gives a small matrix to one core, so batches go side by side.
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if device == "cpu" and size < 100 else 1) as pool:
+            results = list((pool.map if len(w) > step else map)(batch, range(0, len(w), step)))
         return np.asarray(xp.asarray(xp.concatenate(results, axis=1), device="cpu"))
 
 
@@ -477,87 +482,73 @@ def eliminate(xp: Any, state: Any, y: Any, gap: Any) -> Any:
 
 
 def wave_of(stack: Stack, freq_ghz: float, sines: NDArray, refine: int) -> Wave:
-    k0 = 2 * np.pi * freq_ghz / cell.C_MM_GHZ * stack.mm
-    skin = 0j
-    if stack.conductivity:
-        depth_m = (2 * stack.mm * 1e-3 / (k0 * ETA0_OHM * stack.conductivity)) ** 0.5
-        skin = (1 - 1j) / (stack.conductivity * depth_m * ETA0_OHM)
-        if stack.copper_thickness:  # copper thinner than its skin depth tends to its DC resistance
-            skin /= np.tanh((1 - 1j) * stack.copper_thickness * stack.mm * 1e-3 / (2 * depth_m))
+    k0, skin = 2 * np.pi * freq_ghz / cell.C_MM_GHZ * stack.mm, 0j
+    if siemens := stack.conductivity * stack.mm / 1000 * ETA0_OHM:  # per unit of length, times eta0
+        decay = (1 - 1j) * (k0 * siemens / 2) ** 0.5  # thinner than its skin depth, copper tends to its DC resistance
+        skin = decay / siemens / (np.tanh(decay * stack.copper_thickness / 2) if stack.copper_thickness else 1)
     depths = np.cumsum([getattr(layer, "thickness", 0.0) for layer in stack.layers])
     spacing = np.diff(depths[[isinstance(layer, Sheet) for layer in stack.layers]]).min(initial=math.inf)
+    if stack.cross and not any(getattr(layer, "rects", ()) for layer in stack.layers):
+        # A cross has little in the harmonics finer than its traces and gaps, which spares modes on thin spacers (13).
+        spacing = min(2 * spacing, math.hypot(spacing, 1.75 * min(stack.cross.trace, stack.cross.gap)))
     k = k0 * max(getattr(layer, "eps_r", 1.0) for layer in stack.layers) ** 0.5
     cut = max(math.hypot(DECAY * 1.5**refine / spacing, k), 2 * k + k0 * math.hypot(*sines))
     return Wave(k0, (float(k0 * sines[0]), float(k0 * sines[1])), complex(skin), float(cut))
 
 
-class Scattering(NamedTuple):
-    """Power-normalised responses, each (cell, freq)."""
-
-    t: NDArray
-    r: NDArray
-    t_cross: NDArray
-    r_cross: NDArray
-    lobes: NDArray  # the share of the incident power that leaves in all other orders
-
-
 def scatter(
-    stack: Stack,
-    w: ArrayLike,
-    freq_ghz: ArrayLike,
-    theta_deg: float = 0.0,
-    phi_deg: float = 0.0,
-    pol: str = "te",
-    refine: int = 0,
-) -> Scattering:
-    """All that leaves the cells w (cell, layer). A stack without crosses is one cell of shape (1, 0)."""
+    stack: Stack, w: Any, freq_ghz: Any, theta_deg: float = 0, phi_deg: float = 0, pol: str = "te", refine: int = 0
+) -> Table:
+    """All that leaves the cells w (cell, layer), each (cell, freq): the power-normalised t, r, t_cross and r_cross,
+    and `lobes`, the share of the power in all other orders. A stack without crosses has one cell, of shape (1, 0)."""
     w, freqs = np.asarray(w, float), np.ravel(freq_ghz).astype(float).tolist()
+    if w.shape[1:] != (stack.depth,) or pol not in ("te", "tm") or not 0 <= theta_deg < 90:
+        raise BadInput(f"need w (cell, {stack.depth}), te or tm, theta in [0, 90), not {w.shape}, {pol}, {theta_deg}")
+    if (distinct := len(np.unique(w))) > MAX_LENGTHS:
+        raise BadInput(f"{distinct:,} different leg lengths are over the limit of {MAX_LENGTHS:,}; round them")
     if not any(isinstance(layer, Sheet) for layer in stack.layers):
         stack = replace(stack, layers=(Sheet("copper"), *stack.layers))
     sheets = [layer for layer in stack.layers if isinstance(layer, Sheet)]
-    crosses = [sheet.kind == "cross" for sheet in sheets]
-    cos, sin = math.cos(math.radians(phi_deg)), math.sin(math.radians(phi_deg))
-    sines = np.round([cos, sin], 15) * math.sin(math.radians(theta_deg)) + 0.0
-    te = np.array([sin, -cos]), math.cos(math.radians(theta_deg))  # tangential direction, admittance
-    tm = np.array([cos, sin]), 1 / te[1]
+    cos, sin, theta = math.cos(math.radians(phi_deg)), math.sin(math.radians(phi_deg)), math.radians(theta_deg)
+    sines = np.round([cos, sin], 15) * math.sin(theta) + 0.0
+    te, tm = (np.array([sin, -cos]), math.cos(theta)), (np.array([cos, sin]), 1 / math.cos(theta))  # E, admittance
     (co, y_co), (cross, y_cross) = (te, tm) if pol == "te" else (tm, te)
     mirrors = np.all([sines == 0, *(pattern(sheet.rects, stack.period)[2] for sheet in sheets)], 0)
     # Under a mirror, E along x and E along y are separate, smaller problems.
     parts = [(mirrors * p, co * axis) for p, axis in (((-1, 1), (1, 0)), ((1, -1), (0, 1))) if abs(co @ axis) > 1e-12]
-    xp, device = np, "cpu"
-    if len(w) * len(freqs) > 50_000:  # enough work to repay the import
-        import torch
-
-        xp, device = torch, "cuda" if torch.cuda.is_available() else "cpu"  # type: ignore[assignment]
-    result = Scattering(*(np.zeros((len(w), len(freqs)), kind) for kind in (complex,) * 4 + (float,)))
-    with tqdm(total=len(w) * len(freqs), desc="full wave", leave=False, disable=None, delay=2) as bar:
-        for (f, freq), (parity, field) in product(enumerate(freqs), parts if mirrors.any() else [(mirrors * 0, co)]):
-            problem = Problem(stack, wave_of(stack, freq, sines, refine), tuple(parity.tolist()), field, refine)
-            step = max(1, 2**23 // problem.size**2)  # cells at a time, unless their ends are mostly shared
-            step = 2**18 if len(np.unique(w[: 2**18])) ** 2 <= step else step
+    xp, device = backend(len(w) * len(freqs))
+    result = {name: np.zeros((len(w), len(freqs)), complex) for name in ("t", "r", "t_cross", "r_cross")}
+    result["lobes"] = np.zeros((len(w), len(freqs)))
+    with tqdm(total=len(w) * len(freqs), desc="full wave", leave=False, disable=None, delay=2, unit_scale=True) as bar:
+        # Highest frequency first: if any is refused, it is that one.
+        for f, (parity, field) in product(np.argsort(freqs)[::-1], parts if mirrors.any() else [(mirrors * 0, co)]):
+            problem = Problem(stack, wave_of(stack, freqs[f], sines, refine), tuple(parity.tolist()), field, refine)
+            step = max(1, 2**23 // problem.size**2)  # cells at a time: more if they share their outer pairs of sheets
+            step = 2**18 if distinct**2 <= step else step
             for rows in (slice(start, start + step) for start in range(0, len(w), step)):
                 lengths = np.zeros((len(w[rows]), len(sheets)))
-                lengths[:, crosses] = w[rows]
+                lengths[:, [sheet.kind == "cross" for sheet in sheets]] = w[rows]
                 leaving = problem.cascade(lengths, xp, device)
-                e = leaving[::-1] @ problem.specular.T
-                power = (abs(leaving) ** 2 @ problem.lobe_admittance).sum(0) / y_co
-                for total, part in zip(result, (*e @ co, *e @ cross * (y_cross / y_co) ** 0.5, power), strict=True):
+                e, power = leaving[::-1] @ problem.specular.T, (abs(leaving) ** 2 @ problem.lobe_admittance).sum(0)
+                found = *e @ co, *e @ cross * (y_cross / y_co) ** 0.5, power / y_co
+                for total, part in zip(result.values(), found, strict=True):
                     total[rows, f] += part
                 bar.update(len(lengths) * (field @ field))
     return result
 
 
 def solve(
-    stack: Stack,
-    w: ArrayLike,
-    freq_ghz: ArrayLike,
-    theta_deg: float = 0.0,
-    phi_deg: float = 0.0,
-    pol: str = "te",
-    refine: int = 0,
+    stack: Stack, w: Any, freq_ghz: Any, theta_deg: float = 0, phi_deg: float = 0, pol: str = "te", refine: int = 0
 ) -> tuple[NDArray, NDArray]:
     """Co-polar t and r, each complex (cell, freq), of the cells w (cell, layer)."""
-    return scatter(stack, w, freq_ghz, theta_deg, phi_deg, pol, refine)[:2]
+    result = scatter(stack, w, freq_ghz, theta_deg, phi_deg, pol, refine)
+    return result["t"], result["r"]
+
+
+def backend(solves: int) -> tuple[Any, str]:
+    """The array library and device of the cascade. On a CPU numpy is the faster, and torch takes a second to import."""
+    torch: Any = solves > 200_000 and importlib.import_module("torch")
+    return (torch, "cuda") if torch and torch.cuda.is_available() else (np, "cpu")
 
 
 def main() -> None:
@@ -568,13 +559,32 @@ def main() -> None:
     parser.add_argument("--theta-deg", type=store.within(0, 89.9), default=0.0, help="from the normal")
     parser.add_argument("--phi-deg", type=store.within(-360, 360), default=0.0, help="plane of incidence, from x")
     parser.add_argument("--pol", type=str.lower, choices=("te", "tm"), default="te", help="at phi = 0, te is E along y")
+    parser.add_argument("--refine", type=int, choices=(1, 2), nargs="?", const=1, help="finer grid; says what moved")
     parser.add_argument("--out", required=True, help=".npz file to write")
     args = parser.parse_args()
     stack = cell.load_stack(args.stack)
+    if stack.depth and not args.cells:
+        raise BadInput(f"--cells is missing, and the stack has {stack.depth} crosses")
     w = cell.read_cells(args.cells, stack) if args.cells else np.zeros((1, 0))
-    freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
-    result = scatter(stack, w, freq_ghz, args.theta_deg, args.phi_deg, args.pol)
-    cell.save_response(args.out, stack, "fullwave", [args.cells], w=w, freq_ghz=freq_ghz, **result._asdict())
+    freq_ghz, incidence = np.array(args.freq_ghz or [stack.freq_ghz]), (args.theta_deg, args.phi_deg, args.pol)
+    cell.check_size(len(w), len(freq_ghz))
+    for n, sheet in enumerate(stack.layers, 1):
+        mask = pattern(getattr(sheet, "rects", ()), stack.period)[1].astype(int)
+        if corners := np.sum(abs(np.diff(np.diff(np.pad(mask, (0, 1), "wrap")), axis=0)) == 2):
+            joined = (
+                "joined" if isinstance(sheet, Sheet) and sheet.kind == "opening" and not sheet.sheet_ohm else "apart"
+            )
+            print(f"layer {n}: copper meets only at a corner in {corners} places, and is solved as {joined} there")
+    result = scatter(stack, w, freq_ghz, *incidence, args.refine or 0)
+    t, facts = result["t"], {name: getattr(args, name) for name in ("theta_deg", "phi_deg", "pol", "refine")}
+    if args.refine:
+        before = solve(stack, w, freq_ghz, *incidence, args.refine - 1)[0]
+        moved, turn = abs(t - before), np.degrees(abs(np.angle(t * before.conj())))[abs(t) > 0.5].max(initial=0)
+        print(f"refining moved t by {moved.mean():.4f}, at most {moved.max():.4f}; {turn:.2f} degrees where |t| > 0.5")
+    if result["lobes"].any():
+        print(f"grating lobes carry up to {result['lobes'].max():.1%} of the power")
+    cell.save_response(args.out, stack, "fullwave", [args.cells, args.stack], facts, w=w, freq_ghz=freq_ghz, **result)
+    print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies, median |T|^2 = {np.median(abs(t) ** 2):.3f}")
 
 
 if __name__ == "__main__":
