@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ class Cache:
 
     prefix: list[Tensor]  # per layer (targets, P, columns)
     target: Tensor  # (samples,) index of each sample's prefix
-    rows: list[Tensor]  # per layer (steps, samples, columns)
+    rows: list[Tensor]  # per layer (steps, samples, columns), for mixer_step to fill in its own order
     used: int = 0
 
 
@@ -42,9 +42,6 @@ class Layer(nn.Module):
         self.w1 = nn.Linear(width, 2 * mlp, bias=False)
         self.w2 = nn.Linear(mlp, width, bias=False)
 
-    def weights(self) -> kernels.Weights:
-        return kernels.Weights(self.conv, self.conv_bias, self.dt_bias, self.A_log, self.D, self.gain)
-
 
 class Backbone(nn.Module):
     """Mamba-2 layers, each with a gated MLP, then an RMSNorm. The paper's is Backbone(256, 6, 64, 64, 512)."""
@@ -55,7 +52,7 @@ class Backbone(nn.Module):
         super().__init__()
         if 2 * width % head_dim:
             raise ValueError(f"head_dim {head_dim} must divide twice the width, {2 * width}")
-        self.layers = nn.ModuleList(Layer(width, state, head_dim, mlp) for _ in range(layers))
+        self.layers: Any = nn.ModuleList(Layer(width, state, head_dim, mlp) for _ in range(layers))
         self.gain = nn.Parameter(torch.ones(width))
         self.eps = eps
         self.twin = False  # set it to run plain PyTorch where the Triton kernels would serve
@@ -65,6 +62,8 @@ class Backbone(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         """(batch, L, width) -> the same"""
+        if h.is_cpu and len(h) > 1024 and not torch.is_grad_enabled():  # pieces that stay in the CPU's cache
+            return torch.cat([self.forward(piece) for piece in h.split(512)])
         return self.run(h, lambda ops, i, u, w_in, w: ops.mixer(ops.linear(u, w_in), w))
 
     @torch.no_grad()
@@ -76,9 +75,9 @@ class Backbone(nn.Module):
         # Indexing checks the range without waiting for the GPU; the kernel would read wherever it is told to.
         cache = Cache([], torch.arange(len(h), device=h.device)[target], [])
 
-        def mix(ops: ModuleType, i: int, u: Tensor, w_in: Tensor, w: kernels.Weights) -> Tensor:
+        def mix(ops: Any, i: int, u: Tensor, w_in: Tensor, w: kernels.Weights) -> Tensor:
             cache.prefix.append(ops.linear(u, w_in))
-            cache.rows.append(ops.new_rows(cache.prefix[i], steps, len(target)))
+            cache.rows.append(cache.prefix[i].new_empty(steps, len(target), len(w_in)))
             return ops.mixer(cache.prefix[i], w)
 
         return self.run(h, mix)[:, -1], cache
@@ -91,9 +90,8 @@ class Backbone(nn.Module):
             raise ValueError(f"step {cache.used + 1} of {len(h)} samples: the cache holds {steps} of {samples}")
         cache.used += 1
 
-        def mix(ops: ModuleType, i: int, u: Tensor, w_in: Tensor, w: kernels.Weights) -> Tensor:
-            ops.linear(u, w_in, out=cache.rows[i][cache.used - 1])
-            return ops.mixer_step(cache.prefix[i], cache.target, cache.rows[i][: cache.used], w)
+        def mix(ops: Any, i: int, u: Tensor, w_in: Tensor, w: kernels.Weights) -> Tensor:
+            return ops.mixer_step(u, w_in, cache.prefix[i], cache.target, cache.rows[i][: cache.used], w)
 
         return self.run(h, mix)
 
@@ -105,7 +103,8 @@ class Backbone(nn.Module):
         ops = kernels.twin if self.twin else kernels.backend(h)
         for i, layer in enumerate(self.layers):
             h, u = ops.add_norm(h, update, layer.mixer_gain, self.eps)
-            update = ops.linear(mix(ops, i, u, layer.w_in.weight, layer.weights()), layer.w_out.weight)
+            w = kernels.Weights(layer.conv, layer.conv_bias, layer.dt_bias, layer.A_log, layer.D, layer.gain)
+            update = ops.linear(mix(ops, i, u, layer.w_in.weight, w), layer.w_out.weight)
             h, u = ops.add_norm(h, update, layer.mlp_gain, self.eps)
             update = ops.linear(ops.gate(ops.linear(u, layer.w1.weight)), layer.w2.weight)
         return ops.add_norm(h, update, self.gain, self.eps, last=True)[1]

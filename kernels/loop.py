@@ -27,6 +27,10 @@ class Weights(NamedTuple):
         return heads, inner // heads, (len(self.conv_bias) - inner) // 2
 
 
+def wide(t: Tensor) -> Tensor:
+    return t if t.dtype == torch.float64 else t.float()
+
+
 def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """S[t] = exp(dt[t] A) S[t-1] + dt[t] outer(x[t], B[t]) and y[t] = S[t] C[t]. Shapes: see kernels.scan."""
     S = x.new_zeros(len(x), *x.shape[2:], B.shape[-1]) if state is None else state
@@ -40,10 +44,10 @@ def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor |
 def mixer(proj: Tensor, w: Weights, scan: Callable = scan) -> Tensor:
     """Convolution, scan and gated norm: [z | x B C | dt] (batch, L, 2 inner + 2 state + heads) -> (batch, L, inner)."""
     (H, P, N), L = w.sizes(), proj.shape[1]
-    z, raw, dt = proj.to(torch.promote_types(proj.dtype, torch.float32)).split([H * P, H * P + 2 * N, H], -1)
+    z, raw, dt = wide(proj).split([H * P, H * P + 2 * N, H], -1)
     raw = F.pad(raw, (0, 0, TAPS - 1, 0))
     x, B, C = F.silu(sum((raw[:, k : k + L] * w.conv[k] for k in range(TAPS)), w.conv_bias)).split([H * P, N, N], -1)
     x = x.unflatten(-1, (H, P))
-    y, _ = scan(x, F.softplus(dt + w.dt_bias), -w.A_log.to(x.dtype).exp(), B, C)
+    y, _ = scan(x, F.softplus(dt + w.dt_bias), -wide(w.A_log).exp(), B, C)
     g = (y + w.D[:, None] * x).flatten(2) * F.silu(z)
-    return F.rms_norm(g, [H * P], w.gain.to(g.dtype), GATED_EPS).to(proj.dtype)
+    return F.rms_norm(g, [H * P], wide(w.gain), GATED_EPS).to(proj.dtype)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import loop
-from .loop import GATED_EPS, TAPS, Weights
+from .loop import GATED_EPS, TAPS, Weights, wide
 
 CHUNK = 64
 SHORT = 16  # the longest sequence whose tokens are mixed pair by pair
@@ -58,18 +58,17 @@ class Mix(torch.autograd.Function):
         return dM, dx
 
 
-def linear(u: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
+def linear(u: Tensor, weight: Tensor) -> Tensor:
     columns = flip(u).flatten(1).contiguous()
     fast = ONEDNN and u.is_cpu and u.dtype == torch.float32 and u.numel() and not torch.is_autocast_enabled("cpu")
     y = Product.apply(weight, columns) if fast and not torch.compiler.is_compiling() else weight @ columns
-    y = flip(y.view(len(weight), *flip(u).shape[1:]))
-    return y if out is None else out.copy_(y)
+    return flip(y.view(len(weight), *flip(u).shape[1:]))
 
 
 def norm(h: Tensor, gain: Tensor, eps: float) -> Tensor:
     """RMSNorm over the first axis."""
-    flat = h.flatten(1)
-    return (flat * (flat.float().square().mean(0) + eps).rsqrt().to(h.dtype) * gain[:, None]).view(h.shape)
+    rho = (wide(h).square().mean(0) + eps).rsqrt()
+    return ((h * rho).flatten(1) * gain[:, None]).view(h.shape).to(h.dtype)
 
 
 def add_norm(h: Tensor, update: Tensor | None, gain: Tensor, eps: float, last: bool = False) -> tuple[Tensor, Tensor]:
@@ -84,7 +83,7 @@ def gate(vq: Tensor) -> Tensor:
 
 
 def dual(z: Tensor, raw: Tensor, dt: Tensor, w: Weights) -> Tensor:
-    """The mixer without a state, on (channel, L, batch). z holds every token, or only the last and so does the result."""
+    """The mixer without a state, on (channel, L, batch). The result has the tokens of z: all, or only the last."""
     (H, P, N), (_, L, batch) = w.sizes(), raw.shape
     t = slice(None) if z.shape[1] == L else slice(-1, None)
     token = torch.arange(L, device=z.device)
@@ -92,45 +91,40 @@ def dual(z: Tensor, raw: Tensor, dt: Tensor, w: Weights) -> Tensor:
     band = lag == torch.arange(TAPS - 1, -1, -1, device=z.device)[:, None, None]
     conv = (w.conv.T @ band.flatten(1).to(w.conv.dtype)).view(-1, L, L)  # per channel, a banded matrix over the tokens
     x, B, C = F.silu(torch.baddbmm(w.conv_bias[:, None, None], conv, raw)).split([H * P, N, N])
-    dt = F.softplus(dt + w.dt_bias[:, None, None])
+    dt = F.softplus(wide(dt) + w.dt_bias[:, None, None])
     c = (dt * -w.A_log.exp()[:, None, None]).cumsum(1)
-    G = (B[:, :, None] * C[:, None, t]).sum(0, dtype=dt.dtype)
+    G = (wide(B)[:, :, None] * C[:, None, t]).sum(0)
     # Pairs with s > t are never read; the clamp keeps them finite. The floor avoids slow subnormal numbers.
     M = (c[:, None, t] - c[:, :, None]).clamp(-50, 0).exp() * G * dt[:, :, None]
-    M, x = M + w.D[:, None, None, None] * (lag == 0)[:, t, None], x.view(H, P, L, batch).to(M.dtype)
+    M, x = M + w.D[:, None, None, None] * (lag == 0)[:, t, None], wide(x).view(H, P, L, batch)
     y = Mix.apply(M, x) if z.shape[1] == L else (M[:, None, :, 0] * x).sum(2)
     return norm(y.view(z.shape) * F.silu(z), w.gain, GATED_EPS).to(z.dtype)
 
 
 def mixer(proj: Tensor, w: Weights) -> Tensor:
-    H, P, N = w.sizes()
     if proj.shape[1] > SHORT:
         return loop.mixer(proj.contiguous(), w, scan)
-    z, raw, dt = flip(proj).split([H * P, H * P + 2 * N, H])
+    z, raw, dt = flip(proj).split([len(w.gain), len(w.conv_bias), len(w.D)])
     return flip(dual(z, raw, dt, w))
 
 
-def mixer_step(prefix: Tensor, target: Tensor, rows: Tensor, w: Weights) -> Tensor:
+def mixer_step(u: Tensor, w_in: Tensor, prefix: Tensor, target: Tensor, rows: Tensor, w: Weights) -> Tensor:
+    inner, H, late = len(w.gain), len(w.D), rows.view(len(rows), len(w_in), len(u)).transpose(0, 1)
+    late[:, -1] = linear(u, w_in).T
     if prefix.shape[1] + len(rows) > SHORT:
-        return mixer(torch.cat([prefix[target], rows.transpose(0, 1)], 1), w)[:, -1]
-    inner, H = len(w.gain), len(w.D)
-    early, late = flip(prefix)[inner:], rows.permute(2, 0, 1)
+        return mixer(torch.cat([prefix[target], flip(late)], 1), w)[:, -1]
+    early = flip(prefix)[inner:]
     seen = torch.cat([early.gather(2, target.expand(*early.shape[:2], -1)), late[inner:]], 1)
     return dual(late[:inner, -1:], seen[:-H], seen[-H:], w)[:, 0].T
 
 
-def new_rows(prefix: Tensor, steps: int, samples: int) -> Tensor:
-    return prefix.new_empty(prefix.shape[-1], steps, samples).permute(1, 2, 0)
-
-
 def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The dual form inside each chunk, and the recurrence from one chunk to the next."""
-    exact, y = torch.promote_types(x.dtype, torch.float32), []
-    S = x.new_zeros(len(x), *x.shape[2:], B.shape[-1], dtype=exact) if state is None else state.to(exact)
-    by_head = (t.to(exact).transpose(1, 2).split(CHUNK, 2) for t in (x, dt[..., None], B[:, :, None], C[:, :, None]))
+    S, y = wide(x.new_zeros(len(x), *x.shape[2:], B.shape[-1]) if state is None else state), []
+    by_head = (wide(t).transpose(1, 2).split(CHUNK, 2) for t in (x, dt[..., None], B[:, :, None], C[:, :, None]))
     with torch.autocast(x.device.type, enabled=False):
         for xq, dtq, Bq, Cq in zip(*by_head, strict=True):  # (batch, head or 1, token, ...)
-            c, xq = (dtq * A.to(exact)[:, None, None]).cumsum(2), xq * dtq
+            c, xq = (dtq * A[:, None, None]).cumsum(2), xq * dtq
             M = (c - c.mT).clamp(-50, 0).exp() * (Cq @ Bq.mT).tril()
             y.append((M @ xq + c.exp() * (Cq @ S.mT)).transpose(1, 2))
             S = c[:, :, -1:].exp() * S + (xq * (c[:, :, -1:] - c).exp()).mT @ Bq
