@@ -120,12 +120,13 @@ class Film(NamedTuple):
 
     def admittances(self, kt: NDArray, tm: Any, k0: Any) -> tuple[NDArray, NDArray]:
         """What a harmonic of the current sees in the dielectrics, and in the copper's side walls (3)."""
-        total = np.zeros_like(kt, complex)
+        total: Any = 0
         for side in self.sides:
             (a, b, c, d, _), (_, load) = chain(side[:-1], kt, tm, k0), medium(side[-1], kt, tm, k0)
             total += (c + d * load) / (a + b * load)
-        gamma, y = medium(min((side[0] for side in self.sides), key=lambda slab: slab.eps_r), kt, tm, k0)
-        return total, y * 10 * np.tanh(gamma * self.thickness / 10)
+        # The walls change the direct field, not its images in farther interfaces: hence the last factor.
+        (gamma, y), (_, other) = (medium(side[0], kt, tm, k0) for side in sorted(self.sides, key=lambda s: s[0].eps_r))
+        return total, y * 10 * np.tanh(gamma * self.thickness / 10) * (total / (y + other)) ** 2
 
     def static_kernels(self, k: NDArray) -> NDArray:
         """The five real kernels (5, k) of high harmonics (7): two act on charge and three on current."""
@@ -458,7 +459,7 @@ class Problem:
         def batch(start: int) -> Any:
             states = [distinct[index[start : start + step]] for distinct, index in ends]
             y = {n: distinct[index[start : start + step]] for n, (distinct, index) in inner.items()}
-            for side, n in ((side, n) for side in (0, 1) for n in orders[side][2:]):
+            for side, n in [(0, n) for n in orders[0][2:]] + [(1, n) for n in orders[1][2:]]:
                 states[side] = eliminate(xp, states[side], y[n], move(self.gap(side, n)))
             both = states[0][:, :size] + states[1][:, :size]
             v = xp.linalg.solve(y[middle] + both[..., :size], -both[..., size:])
