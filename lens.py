@@ -135,8 +135,8 @@ def lay_out(args: Namespace, stack: cell.Stack) -> tuple[Lens, NDArray, NDArray]
     if not filled.any():
         raise BadInput(f"{asked} is too small for a whole cell")
     feed_mm, focus_mm = (FAR_MM, args.focal_mm or FAR_MM) if args.plane_wave else (args.focal_mm, FAR_MM)
-    # By default the nearest rim is 10 dB down. The field there is cos^(q + 1): one power is for the longer path.
-    q = max(np.log(10) / np.log1p((size.min() / 2 / feed_mm) ** 2) - 1, 0) if args.q is None else args.q
+    # By default the rim is 10 dB down. The field there is cos^(q + 1): one power is for the longer path.
+    q = np.clip(np.log(10) / np.log1p(size.prod() / (2 * feed_mm) ** 2) - 1, 0, 100) if args.q is None else args.q
     areas = period.prod(), size.prod() * (np.pi / 4 if args.diameter_mm else 1)
     lens = Lens(artwork.centres(stack, filled), *areas, feed_mm, 0 if args.plane_wave else q, focus_mm, args.beam_deg)
     if (rim_deg := np.degrees(np.arctan2(np.hypot(*lens.xy.T).max(), min(feed_mm, focus_mm)))) > MAX_DEG:
@@ -154,9 +154,10 @@ def draw(path: Path, board: artwork.Board, t: NDArray, cuts: NDArray, band: NDAr
     (layout, phases), (pattern, sweep) = figure.subplots(2, 2, height_ratios=(3, 2))
     first = [layer.kind for layer in stack.layers if isinstance(layer, cell.Sheet)].index("cross")
     loops, reach = artwork.copper(board)[first], 1.5 * max(stack.period) * stack.mm
-    zoom = layout.inset_axes((0.74, 0.01, 0.25, 0.25), xlim=(-reach, reach), ylim=(-reach, reach), xticks=[], yticks=[])
+    zoom = layout.inset_axes((0.74, 0.01, 0.25, 0.25), aspect="equal", anchor="SE", xticks=[], yticks=[])
+    zoom.set(xlim=(-reach, reach), ylim=(-reach, reach))
     for axes in (layout, zoom):
-        axes.add_collection(PolyCollection(loops, facecolor="#7a3000", linewidth=0, snap=False))
+        axes.add_collection(PolyCollection(loops, color="#7a3000", linewidth=0.15, snap=False))
     squares = artwork.centres(stack, board.filled)[:, None] + SQUARE * stack.period * stack.mm / 2
     tiles = PolyCollection(squares, array=cell.phase_deg(t), cmap="twilight", clim=(0, 360), edgecolor="face")
     figure.colorbar(phases.add_collection(tiles), ticks=range(0, 361, 90), shrink=0.8)
@@ -222,8 +223,8 @@ def main() -> None:
     store.write_table(args.out / "gain.csv", ["freq_ghz", "gain_dbi"], band.tolist())
     store.write_text(args.out / "lens.json", json.dumps(store.provenance([path], **figures), indent=1) + "\n")
     draw(args.out / "lens.png", board, t[:, 0], cuts, band)
-    print(*(f"{name:22}{round(value, 3):8.4g}" for name, value in figures.items()), sep="\n")
-    print(f"{args.out}: gerber.zip, lens.dxf, stack-up, prediction and picture of a lens of {len(t):,} cells")
+    print(*(f"{name:22}{round(value, 3):z8.4g}" for name, value in figures.items()), sep="\n")
+    print(f"{args.out}: gerber.zip, lens.dxf, stack-up, prediction and picture of a {len(t):,}-cell lens")
 
 
 if __name__ == "__main__":

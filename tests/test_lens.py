@@ -250,7 +250,7 @@ def test_command_writes_the_lens_that_it_reports(run, tmp_path):
     printed = script("lens.py", "--dir", run, "--diameter-mm", 22, "--focal-mm", 18, "--q", 2, "--out", tmp_path)
     sites = np.genfromtxt(tmp_path / "sites.csv", delimiter=",", names=True)
     xy, w = (np.column_stack([sites[name] for name in names]) for names in (("x_mm", "y_mm"), ("w1", "w2", "w3")))
-    assert f"{len(w)} cells" in printed and w.min() >= 0.2
+    assert f"{len(w)}-cell" in printed and w.min() >= 0.2
     check_artwork(tmp_path, SMALL, xy, w)
 
     figures, r = json.loads((tmp_path / "lens.json").read_text()), np.hypot(np.hypot(*xy.T), 18)
