@@ -16,12 +16,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from pickle import UnpicklingError
+from tokenize import TokenError
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 FORMAT = 1
+DAMAGED = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, LookupError, TypeError, ValueError
 File = str | Path
 Meta = dict[str, Any]
 
@@ -106,7 +108,7 @@ def load(path: File, *names: str) -> tuple[dict[str, NDArray], Meta]:
         try:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
             meta = dict(json.loads(str(arrays.pop("meta", "{}"))))
-        except (zipfile.BadZipFile, zlib.error, ValueError, TypeError, EOFError, NotImplementedError) as error:
+        except (*DAMAGED, SyntaxError, TokenError) as error:
             raise BadInput(f"{path}: truncated, or not an .npz file of plain arrays") from error
     if missing := [name for name in names if name not in arrays]:
         raise BadInput(f"{path}: holds no array '{missing[0]}'")
@@ -138,7 +140,7 @@ def load_model(path: File, kind: str) -> tuple[dict[str, Any], Meta]:
             file.seek(0)
             saved = torch.load(file, map_location="cpu", weights_only=True)
             weights, meta = saved["weights"], json.loads(saved["meta"])
-        except (zipfile.BadZipFile, UnpicklingError, RuntimeError, LookupError, TypeError, ValueError) as error:
+        except (*DAMAGED, UnpicklingError) as error:
             raise BadInput(f"{path}: truncated, or not a MetaMamba checkpoint") from error
     if readable(path, meta).get("kind") != kind:
         raise BadInput(f"{path}: holds a {meta.get('kind')}, not a {kind}")
@@ -146,7 +148,9 @@ def load_model(path: File, kind: str) -> tuple[dict[str, Any], Meta]:
 
 
 def read_text(path: File) -> str:
-    text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+    if os.path.getsize(path) > 10**9:
+        raise BadInput(f"{path}: is over the limit of 1 GB of text")
+    text = Path(path).read_text(encoding="utf-8-sig", errors="replace").replace("\xa0", " ")
     if "\0" in text:
         raise BadInput(f"{path}: not UTF-8 text; save it as 'CSV UTF-8' or plain text")
     return text
@@ -166,18 +170,20 @@ def read_table(
     Empty rows, # comments and repeats of the header are skipped. `wanted` describes the header for the refusal.
     """
     lines = read_text(path).split("\n")
+    csv.field_size_limit(2**30)  # under the wrong separator, a wide header is one field
 
     def split(some: Iterable[str], separator: str) -> Iterator[list[str]]:
-        try:
-            for fields in csv.reader((line.strip(" ") for line in some), delimiter=separator, skipinitialspace=True):
-                yield [field.strip() for field in fields]
-        except csv.Error as error:
-            raise BadInput(f"{path}: {error}") from error
+        reader = csv.reader((line.strip(" ") + "\n" for line in some), delimiter=separator, skipinitialspace=True)
+        return (list(map(str.strip, fields)) for fields in reader)
 
     def rows(header: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
         for line, fields in enumerate(split(lines[start:], separator), start + 1):
-            if not any(fields) or fields[0].startswith("#") or [field.lower() for field in fields] == header:
+            if not any(fields) or fields[0].lower() == header[0] and [field.lower() for field in fields] == header:
                 continue
+            if fields[0][:1] == "#" and (fields[0][1:2] in " " or not any(fields[1:])):  # "#N/A" and "#1" are values
+                continue
+            if "\n" in fields[-1] and fields[-1].count(separator) >= len(header) - 1:
+                raise BadInput(f"{path}, line {line}: a quote is not closed, and swallows the rows below")
             if any(fields[len(header) :]):
                 raise BadInput(f"{path}, line {line}: {len(fields)} values under {len(header)} column names")
             yield line, (fields + [""] * len(header))[: len(header)]
@@ -190,14 +196,14 @@ def read_table(
     raise BadInput(f"{path}: found no header with {wanted}")
 
 
-def number(text: str, path: File, line: int, column: str) -> float:
-    """A finite number, written with a decimal point or a decimal comma."""
+def number(text: str, path: File, line: int, column: str, empty: bool = False) -> float:
+    """A finite number, written with a decimal point or a decimal comma. With `empty`, also NaN for a missing one."""
     try:
-        if math.isfinite(value := float(text.replace(",", ".").replace("\u2212", "-"))):
+        if math.isfinite(value := float(text.replace(",", ".").replace("\u2212", "-") or "nan")) or empty:
             return value
     except ValueError:
         pass
-    raise BadInput(f"{path}, line {line}: {column} = '{text[:40]}' is not a number")
+    raise BadInput(f"{path}, line {line}: {column} = {text[:40]!r} is not a number")
 
 
 def columns(path: File, header: list[str], rows: Iterable[tuple[int, list[str]]], names: Sequence[str]) -> NDArray:
