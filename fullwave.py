@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise, product
+from itertools import compress, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,12 +31,11 @@ import store
 from cell import Rect, Sheet, Slab, Stack
 from store import BadInput
 
-TABLE_VERSION = 1  # part of the cache's key: raise it with any change to what build_table returns
 ETA0_OHM = 376.730313
 AIR = Slab(math.inf, 1.0)
 DECAY = 6.6  # nepers: a harmonic that falls by more on its way to the next sheet does not couple to it
 MAX_UNKNOWNS, MAX_MODES, MAX_LENGTHS = 20_000, 3_000, 20_000
-MEMORY_BYTES, DISK_TABLES = 2**30, 4_000
+MEMORY_BYTES, DISK_BYTES = 2**30, 2**31
 Table = dict[str, NDArray]
 Parity = tuple[int, ...]  # of the charge under x -> -x and y -> -y: +1 even, -1 odd, 0 no symmetry
 
@@ -76,10 +75,10 @@ def medium(slab: Slab, kt: NDArray, tm: Any, k0: Any) -> tuple[NDArray, NDArray]
     return gamma, np.where(tm, -1j * k0 * eps / gamma, 1j * gamma / k0)
 
 
-def chain(slabs: Sequence[Slab], kt: NDArray, tm: Any, k0: Any) -> tuple[Any, ...]:
+def chain(layers: Sequence[Sheet | Slab], kt: NDArray, tm: Any, k0: Any) -> tuple[Any, ...]:
     """The ABCD matrix (2) of slabs in a row as a, b, c, d and s, where A = a / s and so on: nothing overflows."""
     a, b, c, d, s = np.multiply.outer([1, 0, 0, 1, 1], np.ones_like(kt))
-    for slab in slabs:
+    for slab in (layer for layer in layers if isinstance(layer, Slab)):
         gamma, y = medium(slab, kt, tm, k0)
         odd = -np.expm1(-2 * gamma * slab.thickness) / 2
         even, s = 1 - odd, s * np.exp(-gamma * slab.thickness)
@@ -87,12 +86,10 @@ def chain(slabs: Sequence[Slab], kt: NDArray, tm: Any, k0: Any) -> tuple[Any, ..
     return a, b, c, d, s
 
 
-def within_reach(slabs: Sequence[Slab], k: float) -> tuple[Slab, ...]:
+def within_reach(layers: Sequence[Sheet | Slab], k: float) -> tuple[Slab, ...]:
     """What harmonics beyond k feel of the slabs to one side of a sheet. The last is endless."""
-    seen: list[Slab] = []
-    for slab in (*slabs, AIR):
-        if 2 * k * sum(x.thickness for x in seen) <= 1.25 * DECAY:
-            seen.append(slab)
+    slabs = [*(layer for layer in layers if isinstance(layer, Slab)), AIR]
+    seen = [slab for n, slab in enumerate(slabs) if 2 * k * sum(x.thickness for x in slabs[:n]) <= 1.25 * DECAY]
     return (*seen[:-1], replace(seen[-1], thickness=math.inf))
 
 
@@ -126,7 +123,8 @@ class Film(NamedTuple):
             total += (c + d * load) / (a + b * load)
         # The walls change the direct field, not its images in farther interfaces: hence the last factor.
         (gamma, y), (_, other) = (medium(side[0], kt, tm, k0) for side in sorted(self.sides, key=lambda s: s[0].eps_r))
-        return total, y * 10 * np.tanh(gamma * self.thickness / 10) * (total / (y + other)) ** 2
+        most = max(10, 1700 * self.thickness / max(self.period))
+        return total, y * most * np.tanh(gamma * self.thickness / most) * (total / (y + other)) ** 2
 
     def static_kernels(self, k: NDArray) -> NDArray:
         """The five real kernels (5, k) of high harmonics (7): two act on charge and three on current."""
@@ -188,14 +186,14 @@ def mesh(film: Film) -> tuple[list[NDArray], NDArray, list[bool], float]:
         return nodes, mask[np.ix_(*boxes)], mirrors, max(1.4 * 1.25**refine / first, 5 / largest)
 
     # Intricate patterns, such as pixel masks, get wider edge cells.
-    return grid(next((n for n in range(3) if grid(n, 0)[1].sum() <= 2500), 3), film.refine)
+    return grid(next((n for n in range(3) if grid(n, 0)[1].sum() <= 200 * film.order * 2**n), 3), film.refine)
 
 
 class Axis:
     """Pulses and rooftops along one axis, with their mirror images when the charge has a parity."""
 
     def __init__(self, nodes: NDArray, period: float, parity: int, k_max: float, widths: NDArray) -> None:
-        step, count = np.diff(nodes), len(nodes) - 1
+        self.parity, step, count = parity, np.diff(nodes), len(nodes) - 1
         starts, ends = np.eye(count + 1, count), np.eye(count + 1, count, -1)  # (node, cell)
         # A current that is even about the mirror flows through it, one that is odd stops there; with none it wraps.
         kept = {-1: slice(None), 1: slice(1, -1), 0: slice(-1)}[parity]
@@ -237,27 +235,51 @@ def harmonics(film: Film) -> tuple[NDArray, NDArray]:
     return mn[:, low], k[:, low]
 
 
-def reduced_basis(elastance: NDArray, others: list[NDArray], sources: NDArray, refine: int) -> NDArray:
-    """(unknown, current): the block Krylov space (9) of the sources, less the directions that hardly count."""
-    if not sources.size:
-        return sources[:, :0]
-    for other in others:
-        elastance += other
-    lower = linalg.cholesky(elastance.T, lower=True, overwrite_a=True, check_finite=False)
+class Rooftops:
+    """The unknowns of one symmetry class of a sheet, along x and then along y, with their static matrices."""
 
-    def back(u: NDArray, trans: int) -> NDArray:
-        return linalg.solve_triangular(lower, u, trans=trans, lower=True, check_finite=False)
+    def __init__(self, film: Film, x: Axis, y: Axis, mask: NDArray, weights: NDArray) -> None:
+        active, (mn, k), k1 = [x.mean @ ~mask == 0, ~mask @ y.mean.T == 0], harmonics(film), film.k1
 
-    def essential(u: NDArray) -> tuple[NDArray, NDArray]:
-        power, mix = np.linalg.eigh(u.T @ u)
-        kept = power > power[-1] * (1e-3 / 3**refine) ** 2
-        return u @ mix[:, kept], np.sqrt(power[kept])
+        def to_cells(along_x: NDArray, along_y: NDArray) -> Any:
+            both = sparse.kron(along_x.T, sparse.eye(mask.shape[1])), sparse.kron(sparse.eye(len(mask)), along_y.T)
+            return sparse.hstack(both, "csr")[mask.ravel()][:, np.append(*active)]
 
-    blocks = [essential(back(sources, 0))[0]]
-    for _ in range(2):
-        blocks.append(np.hstack([back(other @ back(blocks[-1], 1), 0) for other in others]))
-    u, norms = essential(np.hstack(blocks))
-    return back(u / norms, 1)
+        self.parity, self.div, self.tolerance = (x.parity, y.parity), to_cells(x.slope, y.slope), 1e-3 / 3**film.refine
+        # A wave tilted by q adds i q . J to the charge, with the other parity along q. Here q is k1 / 4.
+        added = [((-x.parity, y.parity), x.mean, 0 * y.mean), ((x.parity, -y.parity), 0 * x.mean, y.mean)]
+        tilted = [(p, to_cells(*means) * k1 / 4) for (p, *means), m in zip(added, film.parity, strict=True) if not m]
+        self.charges = [(self.parity, self.div), *tilted]
+        self.potential = [assemble(w, x.sums[0], y.sums[0], mask) for w in weights[:2]]
+        self.blocks = [[assemble(w, x.sums[1 - a], y.sums[a], active[a]) for a in (0, 1)] for w in weights[2:]]
+        f = [x.spectrum(1 - a, mn[0])[i] * y.spectrum(a, mn[1])[j] for a, (i, j) in enumerate(map(np.nonzero, active))]
+        self.spectra, self.halves = f, (slice(len(f[0])), slice(len(f[0]), None))
+        kt = np.hypot(*k) / (film.order * k1)
+        driven = (kt <= 1 + 1e-9) & (mn[1] >= 0) & ((mn[0] >= 0) | (not any(self.parity)))
+        self.sources = linalg.block_diag(*(part[:, driven] * np.exp(-3 * kt[driven]) for part in f))
+        self.scales = {0: (k1 / 4) ** 2, 2: k1 / 4} if film.resistance else {0: (k1 / 4) ** 2}
+        matrix = self.div.T @ (self.div.T @ self.potential[0]).T
+        for (n, scale), a in product(self.scales.items(), (0, 1)):
+            matrix[self.halves[a], self.halves[a]] += scale * self.blocks[n][a]
+        self.lower = linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+
+    def times(self, n: int, v: NDArray) -> NDArray:
+        return np.vstack([block @ v[half] for block, half in zip(self.blocks[n], self.halves, strict=True)])
+
+    def basis(self, *more: NDArray) -> NDArray:
+        """(unknown, current): what counts of the Krylov space (9) of the low harmonics and of `more` sources."""
+        back = partial(linalg.solve_triangular, self.lower, lower=True, check_finite=False)
+
+        def essential(*parts: NDArray) -> NDArray:
+            u = np.hstack(parts)
+            power, mix = np.linalg.eigh(u.T @ u)
+            return u @ mix[:, power > power.max(initial=0) * self.tolerance**2]
+
+        parts = [essential(*(back(f[:, f.any(0)]) for f in (self.sources.real, self.sources.imag, *more)))]
+        for _ in range(2):
+            v = back(parts[-1], trans=1)
+            parts.append(np.hstack([back(scale * self.times(n, v)) for n, scale in self.scales.items()]))
+        return back(essential(*parts), trans=1)
 
 
 def build_table(film: Film) -> Table:
@@ -270,66 +292,44 @@ def build_table(film: Film) -> Table:
     soft = np.hypot(k, k1 * np.exp(-((k / k1) ** 2)))  # k itself for high harmonics, yet no pole at 0
     gaussians = np.exp(-(np.outer(k, widths) ** 2)) * soft[:, None]
     weights = np.linalg.lstsq(gaussians, (film.static_kernels(soft) * soft).T)[0].T
-    wanted = [-p if film.dual else p for p in film.parity]
-    choices = [[p] if p else [1, -1] if mirror else [0] for p, mirror in zip(wanted, mirrors, strict=True)]
-    axes = [{p: Axis(nodes[a], film.period[a], p, k_max, widths) for p in choices[a]} for a in (0, 1)]
-    tilts, kt = [a for a in (0, 1) if not film.parity[a]], np.hypot(*k_low)
-    driven = (kt <= film.order * k1 * (1 + 1e-9)) & (mn[1] >= 0) & ((mn[0] >= 0) | (not any(mirrors)))
+    sign = -1 if film.dual else 1  # the unknown in an opening is z x E
+    choices = [[sign * p] if p else [1, -1] if mirror else [0] for p, mirror in zip(film.parity, mirrors, strict=True)]
+    axes = [[Axis(nodes[a], film.period[a], p, k_max, widths) for p in choices[a]] for a in (0, 1)]
+    classes = {(x.parity, y.parity): Rooftops(film, x, y, mask, weights) for x, y in product(*axes)}
+    pairs, terms = [(c, c.basis()) for c in classes.values()], 1 + film.parity.count(0)
 
-    def potential(n: int, px: int, py: int) -> NDArray:
-        return assemble(weights[n], axes[0][px].sums[0], axes[1][py].sums[0], mask)
+    def charges(parity: Parity) -> NDArray:
+        return np.hstack([c.charges[n][1] @ v * (c.charges[n][0] == parity) for n in range(terms) for c, v in pairs])
 
-    def symmetry_class(px: int, py: int) -> tuple[Any, ...]:
-        x, y = axes[0][px], axes[1][py]
-        active = [x.mean @ ~mask == 0, ~mask @ y.mean.T == 0]  # rooftops along x and along y
-
-        def to_cells(along_x: NDArray, along_y: NDArray) -> Any:
-            both = sparse.kron(along_x.T, sparse.eye(mask.shape[1])), sparse.kron(sparse.eye(len(mask)), along_y.T)
-            return sparse.hstack(both, "csr")[mask.ravel()][:, np.append(*active)]
-
-        def on_currents(n: int) -> NDArray:
-            return linalg.block_diag(*(assemble(weights[n], x.sums[1 - a], y.sums[a], active[a]) for a in (0, 1)))
-
-        f = [x.spectrum(1 - a, mn[0])[i] * y.spectrum(a, mn[1])[j] for a, (i, j) in enumerate(map(np.nonzero, active))]
-        sources = linalg.block_diag(*(part[:, driven] * np.exp(-3 * kt[driven] / (film.order * k1)) for part in f))
-        sources, div = np.hstack([sources.real, sources.imag]), to_cells(x.slope, y.slope)
-        others = [on_currents(2) * (k1 / 4) ** 2, *([on_currents(4) * k1 / 4] if film.resistance else [])]
-        v = reduced_basis(div.T @ (div.T @ potential(0, px, py)).T, others, sources[:, sources.any(0)], film.refine)
-        # A tilted wave adds i q . J to the charge, with the other parity along q.
-        added = [((-px, py), x.mean, 0 * y.mean), ((px, -py), 0 * x.mean, y.mean)]
-        charges = [((px, py), div @ v), *((added[a][0], to_cells(*added[a][1:]) @ v) for a in tilts)]
-        spectrum = [f[0].T @ v[: len(f[0])], f[1].T @ v[len(f[0]) :]]
-        return spectrum, *(v.T @ on_currents(n) @ v for n in (2, 3, 4)), *charges
-
-    spectra, *parts = zip(*(symmetry_class(*parity) for parity in product(*choices)), strict=True)
-    # The modes of a mirrored axis are pairs of harmonics, and the unknown in an opening is z x E.
-    spectrum = np.concatenate(spectra, -1) * np.sqrt(1 + (mn > 0))[np.nonzero(film.parity)].prod(0)[:, None]
-    size, terms, charge = spectrum.shape[-1], 1 + len(tilts), np.zeros(1)
-    for parity in product(*choices):
-        rho = np.hstack([part * (p == parity) for term in parts[3:] for p, part in term])
-        charge = charge + [rho.T @ potential(n, *parity) @ rho for n in (0, 1)]
+    if terms > 1:  # under a tilted wave, each class's potentials drive (weak) currents in the others
+        phi = {parity: c.potential[0] @ charges(parity) for parity, c in classes.items()}
+        pairs = [(c, c.basis(*(op.T @ phi[parity] / 10 for parity, op in c.charges))) for c in classes.values()]
+    charge = np.sum([[rho.T @ x @ rho for x in c.potential] for c, _ in pairs for rho in [charges(c.parity)]], 0)
+    spectrum = np.concatenate([[c.spectra[a].T @ v[c.halves[a]] for a in (0, 1)] for c, v in pairs], -1)
+    spectrum *= np.sqrt(1 + (mn > 0))[np.flatnonzero(film.parity)].prod(0)[:, None]  # a mirror pairs the harmonics
     return {
-        "charge": charge.reshape(2, terms, size, terms, size).swapaxes(2, 3).copy(),
-        "current": np.array([linalg.block_diag(*blocks) for blocks in parts[:3]]),
+        "charge": charge.reshape(2, *(terms, spectrum.shape[-1]) * 2).swapaxes(2, 3).copy(),
+        "current": np.array([linalg.block_diag(*(v.T @ c.times(n, v) for c, v in pairs)) for n in range(3)]),
         "spectrum": np.array([spectrum[1], -spectrum[0]]) if film.dual else spectrum,
-        "include": weights @ np.exp(-(np.outer(widths, kt) ** 2)),
+        "include": weights @ np.exp(-(np.outer(widths, np.hypot(*k_low)) ** 2)),
     }
 
 
 def table_of(film: Film) -> Table:
-    """The sheet's table from memory, from disk, or newly built."""
+    """The sheet's table from memory, from disk, or newly built. The key on disk covers this file's code too."""
     if table := memory.get(film):
         return table
-    name = hashlib.sha256(repr((TABLE_VERSION, film)).encode()).hexdigest()[:32]
+    name = hashlib.sha256(repr((store.digest(__file__), film)).encode()).hexdigest()[:32]
     path = store.cache_dir() / "sheets" / f"{name}.npz"
     with suppress(BadInput, OSError):  # missing or damaged: the zip's checksums tell
         return memory.put(film, store.load(path, "charge", "current", "spectrum", "include")[0])
     table = build_table(film)
     with suppress(OSError):  # a cache that is read-only, full or being pruned by another process only costs time
         store.save(path, {}, **table)
-        if name.startswith("00"):  # now and then
-            for old in sorted(path.parent.glob("*.npz"), key=lambda p: -p.stat().st_mtime)[DISK_TABLES:]:
-                old.unlink()
+        # Now and then, drop the oldest tables.
+        files = sorted(path.parent.glob("*.npz") if name < "02" else (), key=os.path.getmtime, reverse=True)
+        for old in compress(files, np.cumsum([file.stat().st_size for file in files]) > DISK_BYTES):
+            old.unlink()
     return memory.put(film, table)
 
 
@@ -352,11 +352,8 @@ class Problem:
         self.sheets: list[Any] = [stack.layers[n] for n in places]
         k0, k1, layers = wave.k0, 2 * np.pi / max(stack.period), stack.layers
 
-        def slabs(part: Sequence[Sheet | Slab]) -> list[Slab]:
-            return [layer for layer in part if isinstance(layer, Slab)]
-
         def film(n: int, sheet: Sheet, k: float) -> Film:
-            sides = sorted((within_reach(slabs(part), k) for part in (layers[:n][::-1], layers[n:])), key=repr)
+            sides = sorted((within_reach(part, k) for part in (layers[:n][::-1], layers[n:])), key=repr)
             shape = sheet.rects, sheet.kind == "opening", sheet.sheet_ohm / ETA0_OHM, stack.period
             return Film(*shape, stack.copper_thickness, tuple(sides), parity, order, refine)
 
@@ -383,16 +380,18 @@ class Problem:
         self.specular = self.direction[:, out] * (self.harmonic[out] == 0)
         self.lobe_admittance = air.real[out] * (self.harmonic[out] > 0)
         incident = field @ self.direction[:, :size] * (self.harmonic[:size] == 0)
-        self.starts, self.gaps = [], []
+        # By side (0 top, 1 bottom): the state (14) before any sheet, and the admittances of the gap after sheet n.
+        self.starts, self.gaps = [], {}
         for outer, arriving in ((layers[: places[0]][::-1], incident), (layers[places[-1] :], 0 * incident)):
-            a, b, c, d, s = chain(slabs(outer), kt, tm, k0)
+            a, b, c, d, s = chain(outer, kt, tm, k0)
             rows = np.vstack([np.diag(c + d * air), np.diag(s)[out]])
             last = np.append(-2 * air * s * arriving, ((b * air - a) * arriving)[out])
             self.starts.append(np.column_stack([rows, last]) / np.append(a + b * air, (a + b * air)[out])[:, None])
-        for top, bottom in pairwise(places):
-            a, b, _, d, s = chain(slabs(layers[top:bottom]), kt, tm, k0)
-            b = np.where(abs(b * air) < 1e-8, 1e-8j / abs(air), b)  # a lossless half-wave gap has no admittance matrix
-            self.gaps.append(np.array([d / b, -s / b, a / b]))
+        for n, (top, bottom) in enumerate(pairwise(places)):
+            a, b, c, d, s = chain(layers[top:bottom], kt, tm, k0)
+            tiny = 2e-8j * (abs(b) < 1e-8)  # in series: a lossless half-wave gap has no admittance matrix
+            a, b = a + tiny * c, b + tiny * d
+            self.gaps[0, n], self.gaps[1, n + 1] = np.array([d, -s, a]) / b, np.array([a, -s, d]) / b
 
     def series_impedance(self, film: Film) -> tuple[Hashable, NDArray]:
         """The impedance (4) that each low mode presents to a sheet beyond what the cascade accounts for, and a key."""
@@ -411,7 +410,7 @@ class Problem:
             return known
         table, s = table_of(film), -1j * k0
         factors = np.array([1 / s, -skin / s**2, s, 1j * s, 0] if film.dual else [1 / s, 1j / s, s, skin, 1])
-        tilt = np.array([1, *(1j * q[a] for a in (0, 1) if not film.parity[a])])
+        tilt = np.array([1, *(4j * q[a] / film.k1 for a in (0, 1) if not film.parity[a])])
         matrix = np.tensordot(np.multiply.outer(factors[:2], np.outer(tilt.conj(), tilt)), table["charge"], 3)
         matrix += np.tensordot(factors[2:], table["current"], 1)
         static = factors[:, None] * table["include"][:, self.harmonic]
@@ -420,18 +419,14 @@ class Problem:
         f = (self.direction[..., None] * table["spectrum"][:, self.harmonic]).sum(0)
         matrix += f.conj().T @ ((exact - included)[:, None] * f)
         y = f[:size] @ np.linalg.solve(matrix, f[:size].conj().T)
-        # 1e-11 keeps the admittance of solid perfect metal finite.
-        return memory.put((film, key), np.linalg.inv(y + np.diag(z[:size] - 1e-11j)) if film.dual else y)
+        # 1e-8 keeps the admittance of solid perfect metal finite.
+        return memory.put((film, key), np.linalg.inv(y + np.diag(z[:size] - 1e-8j)) if film.dual else y)
 
     def admittances(self, n: int, w: NDArray) -> tuple[NDArray, NDArray]:
         """The admittances of sheet n for the distinct lengths in w (cell,), and each cell's index into them."""
         lengths, index = np.unique(w, return_inverse=True)
         bar = tqdm(lengths.tolist(), f"sheet {n + 1}", leave=False, disable=None, delay=1)
         return np.array([self.admittance(n, length) for length in bar]), index
-
-    def gap(self, side: int, n: int) -> NDArray:
-        """The near, mutual and far admittance (3, mode) of the gap after sheet n, coming from the top (0) or bottom."""
-        return self.gaps[n - 1][::-1].copy() if side else self.gaps[n]
 
     def end(self, side: int, sheets: Sequence[int], w: NDArray) -> tuple[NDArray, NDArray]:
         """The distinct states behind the outermost sheets (at most two) of one side, and each cell's index."""
@@ -444,7 +439,7 @@ class Problem:
             rows = np.zeros((len(new), w.shape[1]))
             rows[:, sheets[0]], rows[:, sheets[-1]] = pairs[new].real, pairs[new].imag
             (before, i), (y, j) = self.end(side, sheets[:-1], rows), self.admittances(sheets[-1], rows[:, sheets[-1]])
-            for n, state in zip(new, eliminate(np, before[i], y[j], self.gap(side, sheets[-1])), strict=True):
+            for n, state in zip(new, eliminate(np, before[i], y[j], self.gaps[side, sheets[-1]]), strict=True):
                 states[n] = memory.put(keys[n], state.copy())
         return np.array(states), index
 
@@ -460,7 +455,7 @@ class Problem:
             states = [distinct[index[start : start + step]] for distinct, index in ends]
             y = {n: distinct[index[start : start + step]] for n, (distinct, index) in inner.items()}
             for side, n in [(0, n) for n in orders[0][2:]] + [(1, n) for n in orders[1][2:]]:
-                states[side] = eliminate(xp, states[side], y[n], move(self.gap(side, n)))
+                states[side] = eliminate(xp, states[side], y[n], move(self.gaps[side, n]))
             both = states[0][:, :size] + states[1][:, :size]
             v = xp.linalg.solve(y[middle] + both[..., :size], -both[..., size:])
             return xp.stack([(x[:, size:, :size] * v.mT).sum(-1) + x[:, size:, size] for x in states])
@@ -517,7 +512,8 @@ def scatter(
     mirrors = np.all([sines == 0, *(pattern(sheet.rects, stack.period)[2] for sheet in sheets)], 0)
     # Under a mirror, E along x and E along y are separate, smaller problems.
     parts = [(mirrors * p, co * axis) for p, axis in (((-1, 1), (1, 0)), ((1, -1), (0, 1))) if abs(co @ axis) > 1e-12]
-    xp, device = backend(len(w) * len(freqs))
+    torch: Any = len(w) * len(freqs) > 200_000 and importlib.import_module("torch")  # the import takes a second
+    xp, device = (torch, "cuda") if torch and torch.cuda.is_available() else (np, "cpu")
     result = {name: np.zeros((len(w), len(freqs)), complex) for name in ("t", "r", "t_cross", "r_cross")}
     result["lobes"] = np.zeros((len(w), len(freqs)))
     with tqdm(total=len(w) * len(freqs), desc="full wave", leave=False, disable=None, delay=2, unit_scale=True) as bar:
@@ -546,12 +542,6 @@ def solve(
     return result["t"], result["r"]
 
 
-def backend(solves: int) -> tuple[Any, str]:
-    """The array library and device of the cascade. On a CPU numpy is the faster, and torch takes a second to import."""
-    torch: Any = solves > 200_000 and importlib.import_module("torch")
-    return (torch, "cuda") if torch and torch.cuda.is_available() else (np, "cpu")
-
-
 def main() -> None:
     parser = store.parser(__doc__)
     parser.add_argument("--cells", help=".npz, or CSV with the columns w1..wN; none when the stack has no cross")
@@ -569,12 +559,10 @@ def main() -> None:
     w = cell.read_cells(args.cells, stack) if args.cells else np.zeros((1, 0))
     freq_ghz, incidence = np.array(args.freq_ghz or [stack.freq_ghz]), (args.theta_deg, args.phi_deg, args.pol)
     cell.check_size(len(w), len(freq_ghz))
-    for n, sheet in enumerate(stack.layers, 1):
-        mask = pattern(getattr(sheet, "rects", ()), stack.period)[1].astype(int)
-        if corners := np.sum(abs(np.diff(np.diff(np.pad(mask, (0, 1), "wrap")), axis=0)) == 2):
-            joined = (
-                "joined" if isinstance(sheet, Sheet) and sheet.kind == "opening" and not sheet.sheet_ohm else "apart"
-            )
+    for n, sheet in ((n, layer) for n, layer in enumerate(stack.layers, 1) if isinstance(layer, Sheet)):
+        mask = np.pad(pattern(sheet.rects, stack.period)[1], (0, 1), "wrap").astype(int)
+        if corners := np.sum(abs(np.diff(np.diff(mask), axis=0)) == 2):
+            joined = "joined" if sheet.kind == "opening" and not sheet.sheet_ohm else "apart"
             print(f"layer {n}: copper meets only at a corner in {corners} places, and is solved as {joined} there")
     result = scatter(stack, w, freq_ghz, *incidence, args.refine or 0)
     t, facts = result["t"], {name: getattr(args, name) for name in ("theta_deg", "phi_deg", "pol", "refine")}
