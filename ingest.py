@@ -8,6 +8,7 @@ Writes w (cell, layer), freq_ghz (freq,) and complex t (cell, freq), under exp(-
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
+from glob import glob
 from itertools import product
 from pathlib import Path
 
@@ -118,6 +119,7 @@ def main() -> None:
     args = parser.parse_args()
     stack, runs, notes = cell.load_stack(args.stack), defaultdict(list), defaultdict[str, list[str]](list)
     args.params = [name.lower().lstrip("$") for name in export.check_params(stack, args.params)]
+    args.files = [Path(x) for p in args.files for x in not p.exists() and sorted(glob(str(p))) or [p]]  # for Windows
     args.freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
     curves = list(with_cells([x for path in args.files for x in read(path, stack.freq_ghz, args)], set(args.params)))
     if not (ours := all(curve.label == "t" for curve in curves)) and not args.port_mm:

@@ -391,7 +391,7 @@ def test_touchstone_round_trip(tmp_path):
     t = fullwave.solve(PAPER, w, freq)[0]
     cell.save_response(tmp_path / "in.npz", PAPER, "fullwave", w=w, freq_ghz=freq, t=t)
     script("export.py", "--cells", tmp_path / "in.npz", "--touchstone", folder)
-    script("ingest.py", *folder.iterdir(), "--port-mm", 0, 0, "--freq-ghz", *freq, "--out", tmp_path / "back.npz")
+    script("ingest.py", folder / "*.s2p", "--port-mm", 0, 0, "--freq-ghz", *freq, "--out", tmp_path / "back.npz")
     assert_holds(cell.load_response(tmp_path / "back.npz"), w, t)
     with pytest.raises(BadInput, match="cell_0002.s2p: is left from other cells"):
         export.write_touchstone(folder, PAPER, w[:1], freq)
