@@ -263,6 +263,19 @@ def read_cells(path: File, stack: Stack) -> NDArray:
     return check_cells(path, stack, store.columns(path, header, rows, found))
 
 
+def check_design(stack: Stack, where: File | None, freq_ghz: NDArray) -> None:
+    """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
+    if not 2 <= stack.depth <= 9 or any(isinstance(x, Sheet) and x.kind != "cross" for x in stack.layers):
+        raise BadInput(f'{where}: a design needs 2 to 9 layers of copper = "cross" and no other, not {stack.depth}')
+    assert stack.cross
+    if not 1 - 1e-6 <= (stack.cross.leg_max - stack.cross.leg_min) / stack.cross.leg_step < 512:
+        raise BadInput(f"{where}: leg_step = {stack.cross.leg_step:g} must give 2 to 512 lengths")
+    if stack.period[0] != stack.period[1]:
+        raise BadInput(f"{where}: period = {list(stack.period)} would suit one polarisation only; make it square")
+    if stack.period[0] * stack.mm * freq_ghz.max() >= C_MM_GHZ:
+        raise BadInput(f"{where}: period = {stack.period[0]:g} lets grating lobes through at {freq_ghz.max():g} GHz")
+
+
 def check_size(cells: int, freqs: int) -> None:
     if cells * freqs > MAX_RESPONSES:
         raise BadInput(f"{cells:,} cells x {freqs:,} frequencies is over the limit of {MAX_RESPONSES:,} responses")

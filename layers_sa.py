@@ -30,6 +30,7 @@ INNER_R = (
     (0.061682, -5.133e-3, 2.1772e-4, -4.8439e-6, 5.2436e-8, -2.1596e-10),
 )
 PAPER_LOADS = ((FACE_R, FACE_X), *((r, INNER_X) for r in INNER_R), (FACE_R, FACE_X))
+LOAD_POINTS = 21  # single-layer solves per cross, where loads are extracted
 CHUNK = 4096  # cells whose matrices fit the processor's cache
 
 
@@ -95,25 +96,33 @@ def coupling(stack: Stack, freq_ghz: float) -> NDArray:
     return np.block([[C, border], [border.T, fields[[0, -1]] - np.eye(2)]])
 
 
-@lru_cache(1024)
-def loads(stack: Stack, freq_ghz: float) -> list[Any]:
-    """Each cross's load impedance, as a complex polynomial in its leg length. Eqs. 5 and 7."""
-    if is_paper(stack) and 15 <= freq_ghz <= 25:
-        s = freq_ghz / 20
-        return [Polynomial((np.array(r) + 1j * np.array(x) / s**2) * s ** np.arange(6)) for r, x in PAPER_LOADS]
+def loads(stack: Stack, freq_ghz: NDArray) -> list[list[Any]]:
+    """Load impedances [freq][layer], each a complex polynomial in the leg length. Eqs. 5 and 7."""
+    if not is_paper(stack) or not np.all((freq_ghz >= 15) & (freq_ghz <= 25)):
+        return extract_loads(stack, tuple(freq_ghz))
+    return [
+        [Polynomial((np.array(r) + 1j * np.array(x) / s**2) * s ** np.arange(6)) for r, x in PAPER_LOADS]
+        for s in freq_ghz / 20
+    ]
+
+
+@lru_cache(16)
+def extract_loads(stack: Stack, freq_ghz: tuple[float, ...]) -> list[list[Any]]:
+    """The loads that reproduce the full-wave transmission of each cross alone in the board."""
     import fullwave
 
     assert stack.cross
-    M, legs = coupling(stack, freq_ghz), stack.legs
-    w = np.unique(np.r_[legs[np.linspace(0, len(legs) - 1, 21).round().astype(int)], stack.cross.leg_max])
-    fits = []
+    legs, matrices = stack.legs, [coupling(stack, f) for f in freq_ghz]
+    w = np.unique(np.r_[legs[np.linspace(0, len(legs) - 1, LOAD_POINTS).round().astype(int)], stack.cross.leg_max])
+    fits: list[list[Any]] = [[] for _ in freq_ghz]
     for n, place in enumerate(i for i, x in enumerate(stack.layers) if isinstance(x, Sheet)):
         alone = tuple(x for i, x in enumerate(stack.layers) if i == place or isinstance(x, Slab))
-        t = fullwave.solve(replace(stack, layers=alone), w[:, None], np.array([freq_ghz]))[0][:, 0]
-        total = M[n, -2] * M[n, -1] / (M[-1, -2] - t)
-        # The weight makes this a least-squares fit of T: Z is poorly fixed where the cross hardly scatters.
-        degree, domain = min(7, len(w) - 1), (w[0], w[-1] + 1e-9)
-        fits.append(Chebyshev.fit(w, total - M[n, n], degree, domain, w=1 / np.abs(total)))
+        t = fullwave.solve(replace(stack, layers=alone), w[:, None], np.array(freq_ghz))[0]
+        for f, M in enumerate(matrices):
+            total = M[n, -2] * M[n, -1] / (M[-1, -2] - t[:, f])
+            # Z is poorly fixed where the cross hardly scatters, so those points count for less.
+            degree, domain = min(7, len(w) - 1), (w[0], w[-1] + 1e-9)
+            fits[f].append(Chebyshev.fit(w, total - M[n, n], degree, domain, w=1 / np.abs(total)))
     return fits
 
 
@@ -131,9 +140,9 @@ def eliminate(upper: list[Any]) -> tuple[Any, Any]:
 
 def solve(stack: Stack, w: NDArray, freq_ghz: ArrayLike) -> tuple[NDArray, NDArray]:
     """w (cell, layer), freq_ghz (freq,) -> complex t and r (cell, freq)."""
-    freq_ghz = np.atleast_1d(freq_ghz)
+    freq_ghz = np.atleast_1d(freq_ghz).astype(float)
     t, r = np.empty((2, len(freq_ghz), len(w)), complex)
-    models = [(coupling(stack, float(f)), loads(stack, float(f))) for f in freq_ghz]
+    models = list(zip((coupling(stack, f) for f in freq_ghz), loads(stack, freq_ghz), strict=True))
     tables = [[load(stack.legs) for load in Z] for _, Z in models]
     for start in range(0, len(w), CHUNK):
         some = w[start : start + CHUNK].T

@@ -14,6 +14,7 @@ from tqdm import trange
 from cell import Stack, phase_deg
 
 Label = Callable[[NDArray], NDArray]  # w (cell, layer) -> complex t (cell,)
+Grade = Callable[[NDArray], tuple[NDArray, NDArray]]  # t -> each cell's group, and its merit within that
 SECTORS = 72
 
 
@@ -29,12 +30,11 @@ def envelope(t: NDArray, count: int = SECTORS) -> NDArray:
     return best
 
 
-def ranks(t: NDArray, count: int = SECTORS) -> NDArray:
-    """Each cell's place by |T| within its sector; 0 is the best."""
-    sectors = sector(t, count)
-    order = np.argsort(sectors * 4.0 - np.minimum(np.abs(t), 3.0))
-    places = np.empty(len(t), int)
-    places[order] = np.arange(len(t)) - np.searchsorted(sectors[order], sectors[order])
+def ranks(groups: NDArray, merit: NDArray) -> NDArray:
+    """Each cell's place within its group; 0 is the best."""
+    order = np.argsort(groups * (np.ptp(merit) + 1.0) - merit)
+    places = np.empty(len(order), int)
+    places[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     return places
 
 
@@ -65,25 +65,41 @@ def mutate(stack: Stack, w: NDArray, rng: Generator) -> NDArray:
     return stack.legs[np.clip(np.rint(tokens + steps).astype(int), 0, vocabulary - 1)]
 
 
-def evolve(
-    label: Label, stack: Stack, w: NDArray, solves: int, rng: Generator, keep: int = 200, limits: NDArray | None = None
-) -> tuple[NDArray, NDArray]:
-    """Improve the cells w at every phase at once, with at most `solves` further labels. Returns w and t.
+def by_degree(t: NDArray) -> tuple[NDArray, NDArray]:
+    return sector(t, 360), np.abs(t) ** 2
 
-    Keeps the best `keep` per degree, and mutates them: the cell of rank r as often as 1 / r.
+
+def evolve(
+    label: Label,
+    stack: Stack,
+    w: NDArray,
+    solves: int,
+    rng: Generator,
+    grade: Grade = by_degree,
+    keep: int = 200,
+    limits: NDArray | None = None,
+) -> tuple[NDArray, NDArray]:
+    """Improve the cells w in every group at once, with at most `solves` further labels. Returns w and t.
+
+    Keeps the best `keep` of each group, and mutates them: the cell of rank r about as often as 1 / r.
     `limits` (layer, 2) holds the least and greatest leg length of each layer.
     """
     w = w[distinct(w)]
-    t, rounds = label(w), min(40, solves // 256)
-    for _ in trange(rounds, desc="search", leave=False, disable=None):
-        places = ranks(t, 360)
-        w, t, places = w[places < keep], t[places < keep], places[places < keep]
-        children = mutate(stack, w[draw(sector(t, 360), solves // rounds, rng, 1 / (places + 2.0))], rng)
+    t, rounds = label(w), min(30, solves // 128)
+    for _ in trange(rounds, desc="search", leave=False, disable=None, delay=1):
+        groups, merit = grade(t)
+        places = ranks(groups, merit)
+        w, t, groups, places = (x[places < keep] for x in (w, t, groups, places))
+        children = mutate(stack, w[draw(groups, solves // rounds, rng, 1 / (places + 2.0))], rng)
         both = np.concatenate([w, children if limits is None else np.clip(children, *limits.T)])
         children = both[distinct(both)[len(w) :]]
         if len(children):
             w, t = np.concatenate([w, children]), np.concatenate([t, label(children)])
     return w, t
+
+
+def any_cells(stack: Stack, count: int, rng: Generator) -> NDArray:
+    return rng.choice(stack.legs, (count, stack.depth))
 
 
 def efficient_cells(
@@ -97,7 +113,7 @@ def efficient_cells(
     vocabulary, bar = len(stack.legs), np.zeros(SECTORS)
     tokens = rng.integers(vocabulary, size=(count, stack.depth))
     t, settled = label(stack.legs[tokens]), 0
-    for _ in trange(8 * stack.depth, desc="sample", leave=False, disable=None):
+    for _ in trange(8 * stack.depth, desc="sample", leave=False, disable=None, delay=1):
         sectors, t2 = sector(t), np.abs(t) ** 2
         for s in np.unique(sectors):
             bar[s] = min(np.median(t2[sectors == s]), floor_t2[s])

@@ -1,0 +1,123 @@
+"""Step (iv): calibrate the surrogate on full-wave results, ours or those that ingest.py read from your solver.
+
+    python finetune.py --model surrogate.pt --data fullwave_1.npz fullwave_2.npz --out surrogate_cal.pt
+    python finetune.py --model surrogate.pt --data fullwave_1.npz --rehearse sa.npz --out surrogate_cal.pt
+
+The first form is for the default network, the second for the paper's. Some cells are kept apart to choose the
+checkpoint, and the error on them is printed.
+"""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+import cell
+import circuit
+import search
+import store
+import surrogate
+import train
+from store import BadInput
+from surrogate import CircuitSurrogate, Surrogate
+
+TRAINING = {"smoke": (32, 5e-3, 20), "small": (128, 5e-3, 2500), "full": (1024, 1e-3, 6000)}  # batch, rate, most steps
+
+
+def gather(model: Surrogate, paths: Sequence[store.File]) -> cell.Response:
+    """The distinct cells of several response files, in order, at the model's frequencies."""
+    files, t = [cell.load_response(path, model.stack) for path in paths], []
+    for path, data in zip(paths, files, strict=True):
+        if data.meta["source"] != files[0].meta["source"]:
+            raise BadInput(f"{path}: is from {data.meta['source']}, and {paths[0]} from {files[0].meta['source']}")
+        if data.meta.get("theta_deg"):
+            raise BadInput(f"{path}: has theta_deg = {data.meta['theta_deg']:g}; the surrogate is for normal incidence")
+        same = np.isclose(model.freq_ghz[:, None], data.freq_ghz, rtol=1e-6)
+        if not same.any(1).all():
+            raise BadInput(f"{path}: lacks {model.freq_ghz[same.any(1).argmin()]:g} GHz, which the model covers")
+        t.append(data.t[:, same.argmax(1)])
+    w = np.concatenate([data.w for data in files])
+    rows = search.distinct(w)
+    return cell.Response(model.stack, w[rows], model.freq_ghz, np.concatenate(t)[rows], files[0].meta)
+
+
+def errors(predicted: NDArray, true: NDArray) -> tuple[NDArray, NDArray]:
+    """Absolute errors in degrees and in |T|^2."""
+    return np.abs(np.angle(predicted * true.conj(), deg=True)), np.abs(np.abs(predicted) ** 2 - np.abs(true) ** 2)
+
+
+def fit_circuit(model: CircuitSurrogate, learn: Sequence[Tensor], apart: Sequence[Tensor], size: str | None) -> None:
+    """Fit the circuit's table, then teach the network what remains; with no size, stop after the table."""
+    w, t = (x[: circuit.MOST_ROWS] for x in learn)  # the most informative cells were selected first
+    with torch.no_grad():
+        model.circuit.fit(w, t, model.corrections(w))
+    if size:
+        batch, rate, steps = TRAINING[size]
+        steps = min(steps, 100 + len(learn[0]))
+        updates, validate = train.muon_and_adamw(model, rate), lambda: model.loss(*apart).item()
+        train.fit(model, lambda: model.loss(*train.batch(batch, *learn)), updates, steps, "linear", validate, 100)
+
+
+def fit_paper(model: Surrogate, learn: Sequence[Tensor], apart: Sequence[Tensor], sa: cell.Response, size: str) -> None:
+    """The paper's eq. 7: 100 epochs of full-wave batches of 128, with 1,024 rehearsed cells for every two."""
+    w, t = train.tensors(sa.w, sa.t)
+    kept, gain = max(1, min(4096, len(w) // 8)), surrogate.PRETRAINING[size][1] / 1e-3
+    heads = [p for name, p in model.named_parameters() if name.startswith("heads")]
+    rest = [p for name, p in model.named_parameters() if not name.startswith("heads")]
+    updates, epoch = [train.adamw(rest, 1e-4 * gain), train.adamw(heads, 5e-4 * gain, 1e-4)], -(-len(learn[0]) // 128)
+
+    def loss() -> Tensor:
+        return model.loss(*train.batch(128, *learn)) + 0.2 * model.loss(*train.batch(512, w[:-kept], t[:-kept]))
+
+    def validate() -> float:
+        return (0.7 * model.loss(*apart) + 0.3 * model.loss(w[-kept:], t[-kept:])).item()
+
+    train.fit(model, loss, updates, epoch * (2 if size == "smoke" else 100), "cosine", validate, epoch)
+
+
+def calibrate(model: Surrogate, data: cell.Response, sa: cell.Response | None, table_only: bool = False) -> NDArray:
+    """Calibrate in place, and return which cells (cell,) were kept apart."""
+    count = round(len(data.w) * 15 / 85) if sa else min(512, len(data.w) // 10)
+    # Chosen by geometry, so that later rounds and other orders of the files keep much the same cells apart.
+    keys = search.keys(data.w)
+    apart, size = keys <= np.sort(keys)[count - 1], model.meta["size"]
+    parts = [train.tensors(data.w[rows], data.t[rows]) for rows in (~apart, apart)]
+    if isinstance(model, CircuitSurrogate):
+        fit_circuit(model, parts[0], parts[1], None if table_only else size)
+    else:
+        assert sa
+        fit_paper(model, parts[0], parts[1], sa, size)
+    model.source = data.meta["source"]
+    return apart
+
+
+def main() -> None:
+    parser = store.parser(__doc__)
+    parser.add_argument("--model", required=True, help="surrogate to start from")
+    parser.add_argument("--data", required=True, nargs="+", help="response files of one solver")
+    parser.add_argument("--rehearse", help="the response file that the paper's network was trained on")
+    parser.add_argument("--table-only", action="store_true", help="fit the circuit alone: enough to select again")
+    parser.add_argument("--seed", type=store.SEED, default=0)
+    parser.add_argument("--out", required=True, help=".pt file to write")
+    args = parser.parse_args()
+    model, start = surrogate.load(args.model), time.perf_counter()
+    if (model.recipe == "paper") != bool(args.rehearse):
+        raise BadInput(f"{args.model}: is the {model.recipe} network; --rehearse goes with the paper's, and only that")
+    data = gather(model, args.data)
+    if len(data.w) < 10:
+        raise BadInput(f"{args.data[0]}: {len(data.w)} different cells are too few; calibration needs 10")
+    train.seeded(args.seed)
+    before = model.predict(data.w)
+    apart = calibrate(model, data, gather(model, [args.rehearse]) if args.rehearse else None, args.table_only)
+    facts = {"seed": args.seed, "size": model.meta["size"], "data": args.data, "seconds": time.perf_counter() - start}
+    surrogate.save(args.out, model, [args.model, args.rehearse, *args.data], **facts)
+    was, now = ([e.mean() for e in errors(t, data.t[apart])] for t in (before[apart], model.predict(data.w[apart])))
+    figures = f"{was[0]:.2f} deg / {was[1]:.4f} in |T|^2 became {now[0]:.2f} / {now[1]:.4f}"
+    print(f"{args.out}: {len(data.w):,} cells; on the {apart.sum()} kept apart, {figures}")
+
+
+if __name__ == "__main__":
+    store.run(main)

@@ -1,0 +1,179 @@
+"""How designs are judged: by their response at the design frequency, over a band, and under fabrication errors."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import cell
+import fullwave
+import search
+import store
+from cell import Slab, Stack
+from surrogate import Surrogate
+
+TOLERANCE_DEG = 2.5
+# What each ranking goes by: a column of `figures`, and whether more of it is better.
+RANKS = {"bandwidth": ("bw_ghz", 1), "worst": ("worst_t2", 1), "delay": ("ripple_ps", -1), "robust": ("spread_deg", -1)}
+
+
+def add_options(parser: ArgumentParser) -> None:
+    rankings = "the widest 1 dB band; the best worst |T|^2; the flattest group delay; the least detuned by fabrication"
+    parser.add_argument(
+        "--rank",
+        choices=("efficiency", *RANKS, "relative"),
+        default="efficiency",
+        help=f"the best |T|^2; {rankings}; a table whose cells keep their relative phases over the band",
+    )
+    parser.add_argument("--band-ghz", type=cell.FREQ_GHZ, nargs=2, help="default: +-2.5%%, and +-10%% for bandwidth")
+    parser.add_argument("--etch-mil", type=store.within(0, 100), default=0.5, help="+- on copper widths (0.5)")
+    parser.add_argument("--eps-percent", type=store.within(0, 50), default=1.0, help="+- on eps_r (1)")
+
+
+def miss_deg(t: NDArray, phase_deg: NDArray | float) -> NDArray:
+    return np.abs(cell.wrap_deg(np.angle(t, deg=True) - phase_deg))
+
+
+def merit(t: NDArray, phase_deg: NDArray | float) -> NDArray:
+    """The power that a cell adds in phase with its target. Any cell within the tolerance beats all outside it."""
+    off = miss_deg(t, phase_deg)
+    return np.where(off <= TOLERANCE_DEG - 0.01, np.abs(t * np.cos(np.radians(off))) ** 2, -off / 180)
+
+
+def perturbed(stack: Stack, w: NDArray, wider: float, eps_gain: float) -> tuple[Stack, NDArray]:
+    """The board and cells as made, with all copper `wider` (in the stack's unit) and eps_r times `eps_gain`."""
+    assert stack.cross
+    cross = replace(stack.cross, trace=stack.cross.trace + wider, gap=stack.cross.gap - wider)
+    layers = tuple(replace(x, eps_r=x.eps_r * eps_gain) if isinstance(x, Slab) else x for x in stack.layers)
+    return replace(stack, cross=cross, layers=layers), np.maximum(w + wider * (w > 0), 0)
+
+
+class Judge:
+    """The truth for a run: our solver, unless the surrogate was calibrated on the user's own."""
+
+    def __init__(self, model: Surrogate, args: Namespace) -> None:
+        stack, self.model, self.outside = model.stack, model, model.source == "outside"
+        self.name = "the surrogate calibrated on your solver" if self.outside else "the full-wave solver"
+        half = 0.1 if args.rank == "bandwidth" else 0.025
+        low, high = args.band_ghz or (stack.freq_ghz * (1 - half), stack.freq_ghz * (1 + half))
+        if not low <= stack.freq_ghz <= high or low == high:
+            raise store.BadInput(f"--band-ghz {low:g} {high:g} must lie around the design's {stack.freq_ghz:g} GHz")
+        self.covered = model.freq_ghz[0] <= low + 1e-9 and model.freq_ghz[-1] >= high - 1e-9
+        points = np.linspace(low, high, 41 if args.rank == "bandwidth" else 5 if args.rank == "relative" else 11)
+        self.band_ghz = np.unique(np.round([*points, stack.freq_ghz], 9))
+        self.centre = int(np.abs(self.band_ghz - stack.freq_ghz).argmin())
+        if args.rank not in ("efficiency", "robust"):
+            cell.check_design(stack, "--band-ghz", self.band_ghz)
+            if self.outside and not self.covered:
+                raise store.BadInput(f"your solver's results do not cover {low:g} to {high:g} GHz; see --band-ghz")
+        assert stack.cross
+        self.etch = args.etch_mil * cell.MM_PER_UNIT["mil"] / stack.mm
+        if args.rank == "robust" and self.etch >= min(stack.cross.trace, stack.cross.gap):
+            raise store.BadInput(f"--etch-mil {args.etch_mil:g} would remove the trace or close the gap")
+
+    def label(self, w: NDArray) -> NDArray:
+        """t (cell,) at the design frequency."""
+        stack = self.model.stack
+        return self.model.label(w) if self.outside else fullwave.solve(stack, w, stack.freq_ghz)[0][:, 0]
+
+    def solve(self, w: NDArray) -> NDArray:
+        """t (cell, freq) over the band."""
+        return self.estimate(w) if self.outside else fullwave.solve(self.model.stack, w, self.band_ghz)[0]
+
+    def estimate(self, w: NDArray) -> NDArray:
+        """The same from a broadband surrogate, if the run has one."""
+        if not self.covered:
+            return self.solve(w)
+        from scipy.interpolate import CubicSpline
+
+        return CubicSpline(self.model.freq_ghz, self.model.predict(w), axis=1)(self.band_ghz)
+
+
+def figures(args: Namespace, spectra: Callable[[NDArray], NDArray], judge: Judge, w: NDArray) -> dict[str, NDArray]:
+    """The columns (cell,) that go with the chosen ranking."""
+    if args.rank == "efficiency":
+        return {}
+    if args.rank == "robust":
+        # More copper and more permittivity both lower every resonance, so the two extremes are the worst boards.
+        stack = judge.model.stack
+        boards = [perturbed(stack, w, s * judge.etch, 1 + s * args.eps_percent / 100) for s in (0, -1, 1)]
+        t = np.concatenate([fullwave.solve(*board, stack.freq_ghz)[0] for board in boards], 1)
+        turn, t2 = np.abs(np.angle(t / t[:, :1], deg=True)), np.abs(t) ** 2
+        return {"spread_deg": turn.max(1), "spread_t2": np.abs(t2 - t2[:, :1]).max(1)}
+    t, freq = spectra(w), judge.band_ghz
+    delay_ps = np.diff(np.unwrap(np.angle(t))) / np.diff(freq) * 1000 / (2 * np.pi)
+    above_db, bandwidth = 20 * np.log10(np.abs(t / t[:, judge.centre, None])) + 1, np.zeros(len(w))
+    for side in (slice(judge.centre, None), slice(judge.centre, None, -1)):
+        db = np.minimum.accumulate(above_db[:, side], 1)
+        inside = np.clip(db[:, :-1] / np.maximum(-np.diff(db), 1e-12), 0, 1)  # each step's share before the edge
+        bandwidth += inside @ np.abs(np.diff(freq[side]))
+    return {"bw_ghz": bandwidth, "worst_t2": np.abs(t).min(1) ** 2, "ripple_ps": np.ptp(delay_ps, axis=1)}
+
+
+def screen(args: Namespace, judge: Judge, w: NDArray) -> NDArray:
+    """A score (cell,) by the chosen ranking; more is better."""
+    column, sign = RANKS[args.rank]
+    return sign * figures(args, judge.estimate, judge, w)[column]
+
+
+def coherent(t: NDArray, phases_deg: NDArray) -> NDArray:
+    """The mean field (freq,) of a table t (row, freq), each row turned back by its target: what a lens radiates."""
+    return (t * np.exp(-1j * np.radians(phases_deg))[:, None]).mean(0)
+
+
+def band_table(
+    judge: Judge, w: NDArray, t: NDArray, phases_deg: NDArray, limits: NDArray, args: Namespace
+) -> tuple[NDArray, NDArray]:
+    """The table (w, t at the design frequency) whose rows best follow one common phase curve over the band."""
+
+    def grade(curve: NDArray, t: NDArray) -> tuple[NDArray, NDArray]:
+        rows = search.sector(t[:, judge.centre], len(phases_deg))
+        error = np.abs(t * np.exp(-1j * (np.radians(phases_deg[rows, None]) + curve)) - 1) ** 2
+        return rows, -error.max(1)
+
+    def choose(curve: NDArray, t: NDArray) -> NDArray:
+        rows, score = grade(curve, t)
+        score = np.where(
+            rows == np.arange(len(phases_deg))[:, None], score, -5 - miss_deg(t[:, judge.centre], phases_deg[:, None])
+        )
+        return score.argmax(1)
+
+    single = judge.solve(w[merit(t, phases_deg[:, None]).argmax(1)])
+    spectra, curve = judge.estimate(w), np.unwrap(np.angle(coherent(single, phases_deg)))
+    curve -= curve[judge.centre]
+    for solves in (args.polish * len(phases_deg), 0):
+        # The common curve is free: try others with less and more delay, then let the cells follow the best.
+        curves = curve * np.linspace(0.6, 1.4, 17)[:, None]
+        curve = max(curves, key=lambda c: grade(c, spectra[choose(c, spectra)])[1].mean())
+        rng = np.random.default_rng(args.seed)
+        w, spectra = search.evolve(
+            judge.estimate, judge.model.stack, w, solves, rng, partial(grade, curve), 256, limits
+        )
+    w = w[choose(curve, spectra)]
+    for name, table in (("single-frequency table", single), ("table for the band", spectra := judge.solve(w))):
+        field = coherent(table, phases_deg)
+        off = miss_deg(table / field, phases_deg[:, None])
+        print(
+            f"{name}, at its worst over {judge.band_ghz[0]:g} to {judge.band_ghz[-1]:g} GHz:",
+            f"relative phase off by {np.sqrt((off**2).mean(0)).max():.1f} deg rms and {off.max():.1f} at most,",
+            f"least |T|^2 {np.abs(table).min() ** 2:.3f}, lens efficiency {np.abs(field).min() ** 2:.3f}",
+        )
+    return w, spectra[:, judge.centre]
+
+
+def draw(args: Namespace, judge: Judge, w: NDArray, t: NDArray, path: Path, own_t: NDArray | None) -> Path | None:
+    """The picture that goes with the request, if there is one."""
+    over_band = args.rank not in ("efficiency", "robust")
+    if not over_band and own_t is None:
+        return None
+    import plot
+
+    if over_band:
+        plot.spectra(path, judge.band_ghz, {judge.name: judge.solve(w)}, w)
+    else:
+        plot.table(path, {"generator's own": own_t, "final": t}, judge.name)
+    return path
