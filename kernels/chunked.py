@@ -63,7 +63,8 @@ def walk(x, dts, As, Bs, Cs, first, y, states, last, L, chunks,
             Y = dot(dot(C, tl.trans(B), X) * E * dt[None, :], X, X) + tl.exp(c)[:, None] * dot(C, tl.trans(S), X)
             tl.store(y + at_x, Y, in_x)
             S = tl.exp(total) * S + dot(tl.trans(X * (fade(total - c) * dt)[:, None]), B, X)
-    tl.store(last + seq * H * P * N + cell, S, in_cell)
+    if last is not None:
+        tl.store(last + seq * H * P * N + cell, S, in_cell)
 
 
 @triton.jit
@@ -104,18 +105,18 @@ def backward(x, dts, As, Bs, Cs, dy, states, dstates, dx, ddts, dAs, dBC, L,
 
 
 def tiles(x: Tensor, widest: int) -> tuple[int, int, int]:
-    """Tokens in a chunk, channels in a program, and programs in a sequence. tl.dot needs 16 or more a side."""
+    """Tokens in a chunk, channels in a program, and programs in a sequence. tl.dot needs 16; more spill in float32."""
     _, L, H, P = x.shape
-    Q, PB = min(max(16, pow2(L)), 32 if x.dtype == torch.float32 else 64), min(max(16, pow2(P)), widest)
+    Q, PB = min(max(16, pow2(L)), 16 if x.dtype == torch.float32 else 64), min(max(16, pow2(P)), widest)
     return Q, PB, H * triton.cdiv(P, PB)
 
 
-def run_walk(inputs: tuple[Tensor, ...], first: Tensor | None, y: Tensor | None, keep: bool) -> tuple[Any, Tensor]:
+def run_walk(inputs: tuple[Tensor, ...], first: Tensor | None, y: Tensor | None, keep: bool, end: bool) -> tuple:
     x, N = inputs[0], inputs[-1].shape[-1]
-    (batch, L, H, P), (Q, PB, parts) = x.shape, tiles(x, 32)
+    (batch, L, H, P), (Q, PB, parts) = x.shape, tiles(x, 64 // x.element_size())
     chunks = triton.cdiv(L, Q)
     states = x.new_empty(batch, chunks, H, P, N) if keep else None
-    last = x.new_empty(batch, H, P, N, dtype=torch.float32)
+    last = x.new_empty(batch, H, P, N, dtype=torch.float32) if end else None
     count = chunks if x.is_cuda else constexpr(chunks)  # Triton 3.6's interpreter cannot loop up to a variable
     launch(walk, (batch, parts), 4, *inputs, first, y, states, last, L, count, y is None, Q, PB, H, P, N)
     return states, last
@@ -123,28 +124,30 @@ def run_walk(inputs: tuple[Tensor, ...], first: Tensor | None, y: Tensor | None,
 
 class Scan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, first: Tensor | None, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, first: Tensor | None, end: bool, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         y = torch.empty_like(inputs[0])
-        states, last = run_walk(inputs, first, y, any(ctx.needs_input_grad))
+        states, last = run_walk(inputs, first, y, any(ctx.needs_input_grad), end)
         ctx.save_for_backward(states, *inputs)
         return y, last
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor, dlast: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, dy: Tensor, dlast: Tensor | None) -> tuple[Tensor | None, ...]:
         (states, x, dt, A, B, C), dy = ctx.saved_tensors, dy.contiguous()
-        dstates, dfirst = run_walk((dy, dt, A, B, C), dlast.contiguous(), None, True)
+        dlast = None if dlast is None else dlast.contiguous()
+        dstates, dfirst = run_walk((dy, dt, A, B, C), dlast, None, True, ctx.needs_input_grad[0])
         (batch, chunks, H, P, N), L, (Q, PB, parts) = states.shape, x.shape[1], tiles(x, 64)
         ddt, dA = dt.new_empty(batch, L, H, parts // H), dt.new_empty(batch * chunks, H, parts // H)
         dx, dBC = torch.empty_like(x), x.new_empty(batch, L, parts, 2, N)
         args = x, dt, A, B, C, dy, states, dstates, dx, ddt, dA, dBC, L, Q, PB, H, P, N
         launch(backward, (batch * chunks, parts), 4, *args)
-        return dfirst if ctx.needs_input_grad[0] else None, dx, ddt.sum(3), dA.sum((0, 2)), *dBC.sum(2).unbind(2)
+        return dfirst, None, dx, ddt.sum(3), dA.sum((0, 2)), *dBC.sum(2).unbind(2)
 
 
-def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Any = None, end: bool = True) -> tuple:
+    """As kernels.scan. Without `end` the last state, which outweighs a short sequence, need not be returned."""
     if (N := B.shape[-1]) > 128:  # too large for one tile; the state's columns are independent
         cuts = [slice(n, n + 128) for n in range(0, N, 128)]
         parts = [scan(x, dt, A, B[..., n], C[..., n], None if state is None else state[..., n]) for n in cuts]
         return torch.stack([y for y, _ in parts]).sum(0, dtype=x.dtype), torch.cat([S for _, S in parts], -1)
     inputs = (t.contiguous() for t in (x, dt.float(), A.float(), B.to(x.dtype), C.to(x.dtype)))
-    return Scan.apply(None if state is None else state.contiguous(), *inputs)
+    return Scan.apply(None if state is None else state.contiguous(), end, *inputs)

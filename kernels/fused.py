@@ -118,14 +118,14 @@ def mixer(proj: Tensor, w: Weights) -> Tensor:
     if proj.shape[1] <= 8 and short.warps(w) <= 8:
         return short.Mixer.apply(proj.contiguous(), *(t.contiguous() for t in w))
     dtype = torch.bfloat16 if proj.dtype == torch.bfloat16 else torch.float32  # y before its norm can overflow float16
-    return loop.mixer(proj, w, lambda x, *rest: scan(x.to(dtype), *rest))
+    return loop.mixer(proj, w, lambda x, dt, A, B, C: scan(x.to(dtype), dt, A, B, C, end=False))
 
 
 def mixer_step(u: Tensor, w_in: Tensor, prefix: Tensor, target: Tensor, rows: Tensor, w: Weights) -> Tensor:
     """Project u into the last of the cached rows (step, sample, column), and mix it with them and prefix[target]."""
     torch.mm(u, w_in.to(u.dtype).T, out=rows[-1])
     past, L, out = prefix.shape[1], prefix.shape[1] + len(rows), u.new_empty(len(u), len(w.gain))
-    if L > 16 or short.warps(w) > 8:
+    if L > 12 or short.warps(w) > 8:
         return mixer(torch.cat([prefix[target], rows.transpose(0, 1)], 1), w)[:, -1]
     args = prefix.contiguous(), target.contiguous(), out, None, None, *(t.contiguous() for t in w)
     launch(short.forward, (len(u),), short.warps(w), rows, *args, past, L, *w.sizes())

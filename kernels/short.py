@@ -128,11 +128,10 @@ def backward_norm(out, dout, means, INNER: constexpr):
 
 
 @triton.jit
-def backward_heads(proj, dproj, dout, rhos, Gs, means, dGs, partial, w, batch,
+def backward_heads(proj, dproj, dout, rhos, Gs, means, dGs, partial, conv, bias, dt_bias, A_log, D, gain, batch,
                    HEADS: constexpr, L: constexpr, H: constexpr, P: constexpr, N: constexpr):  # fmt: skip
     """One program takes HEADS heads of its share of the sequences: the gradients of z, x and dt, and dG per head."""
     WIDTH: constexpr = 2 * H * P + 2 * N + H
-    conv, bias, dt_bias, A_log, D, gain = w
     head, i, mask = tile(tl.program_id(1) * HEADS, HEADS, H, P)
     A, skip, scale = -tl.exp(load(A_log + head, head < H)), load(D + head, head < H), load(gain + i, mask)
     dgain, dbias, dA, dD = tl.zeros_like(scale), tl.zeros_like(A), tl.zeros_like(A), tl.zeros_like(A)
@@ -248,7 +247,7 @@ class Mixer(torch.autograd.Function):
         channels = 128 if L <= 5 else 64  # what one warp holds without spilling
         heads = min(pow2(H), max(1, channels // pow2(P)))
         launch(backward_norm, (batch * L,), warps(w), out, dout, means, H * P)
-        args = proj, dproj, dout, rho, G, means, dG, partial, tuple(w), batch, heads, L, H, P, N
+        args = proj, dproj, dout, rho, G, means, dG, partial, *w, batch, heads, L, H, P, N
         launch(backward_heads, (programs, triton.cdiv(H, heads)), max(1, pow2(P) // channels), *args)
         args = proj, dproj, dG, partial, w.conv, w.conv_bias, batch, L, H, P, N
         launch(backward_shared, (programs,), max(1, pow2(N) // 64), *args)

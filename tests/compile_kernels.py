@@ -70,7 +70,9 @@ def workloads():
         "fp16 first step": lambda: decode(fp16, 1, *paper),
         "fp16 fourth step": lambda: decode(fp16, 4, *paper),
         "bf16 length 11": lambda: mixer(bf16, 11, *paper),
+        "fp16 length 11": lambda: mixer(fp16, 11, *paper, train=False),
         "bf16 scan of 2048": lambda: scan(bf16, 2048, *paper),
+        "fp32 scan of 2048": lambda: scan(fp32, 2048, *paper),
         "fp32 width 20": lambda: (rows(fp32, 20, 33), mixer(fp32, 1, *odd), decode(fp32, 2, *odd)),
         "fp32 odd scan": lambda: (scan(fp32, 77, *odd), scan(fp32, 1, *odd)),
     }

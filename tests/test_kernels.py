@@ -125,7 +125,7 @@ def test_mixer(run, sizes):
     run(check_mixer, sizes)
 
 
-@pytest.mark.parametrize("L", [1, 2, 32, 33, 65])  # float32 chunks hold 32 tokens in Triton and 64 in the twin
+@pytest.mark.parametrize("L", [1, 2, 16, 17, 64, 65])  # float32 chunks hold 16 tokens in Triton and 64 in the twin
 def test_scan_with_padding(run, L):
     run(check_scan, (2, L, 2, 5, 3))
 
@@ -208,7 +208,7 @@ def check_decoding(ops, device, dtype, past, steps):
     assert_close(got, want[:, past - 1 :], TOLERANCE[dtype])
 
 
-@pytest.mark.parametrize("dtype, past, steps", [(fp32, 1, 2), (fp16, 3, 4), (fp32, 15, 2)], ids=str)
+@pytest.mark.parametrize("dtype, past, steps", [(fp32, 1, 2), (fp16, 3, 4), (fp32, 11, 2)], ids=str)
 def test_decoding_equals_the_full_pass(triton, dtype, past, steps):
     triton(check_decoding, dtype, past, steps)
 
