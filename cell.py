@@ -77,6 +77,12 @@ class Stack:
         count = int((self.cross.leg_max - self.cross.leg_min) / self.cross.leg_step + 1e-6) + 1
         return np.round(self.cross.leg_min + self.cross.leg_step * np.arange(count), 9)
 
+    @property
+    def spacing(self) -> float:
+        """The least distance between two sheets of copper."""
+        depths = np.cumsum([getattr(layer, "thickness", 0.0) for layer in self.layers])
+        return np.diff(depths[[isinstance(layer, Sheet) for layer in self.layers]]).min(initial=math.inf)
+
     def tokens(self, w: NDArray) -> NDArray:
         """The index of each length's nearest entry in `legs`."""
         legs = self.legs
@@ -268,8 +274,8 @@ def check_design(stack: Stack, where: File | None, freq_ghz: NDArray) -> None:
     if not 2 <= stack.depth <= 9 or any(isinstance(x, Sheet) and x.kind != "cross" for x in stack.layers):
         raise BadInput(f'{where}: a design needs 2 to 9 layers of copper = "cross" and no other, not {stack.depth}')
     assert stack.cross
-    if not 1 - 1e-6 <= (stack.cross.leg_max - stack.cross.leg_min) / stack.cross.leg_step < 512:
-        raise BadInput(f"{where}: leg_step = {stack.cross.leg_step:g} must give 2 to 512 lengths")
+    if not 8 - 1e-6 <= (stack.cross.leg_max - stack.cross.leg_min) / stack.cross.leg_step < 512:
+        raise BadInput(f"{where}: leg_step = {stack.cross.leg_step:g} must give 9 to 512 lengths")
     if stack.period[0] != stack.period[1]:
         raise BadInput(f"{where}: period = {list(stack.period)} would suit one polarisation only; make it square")
     if stack.period[0] * stack.mm * freq_ghz.max() >= C_MM_GHZ:

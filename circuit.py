@@ -29,15 +29,16 @@ MOST_ROWS = 1024  # responses in one Gauss-Newton fit, whose cost is cubic in th
 EVERY = slice(None)
 
 
-def prior() -> Tensor:
+def prior(stack: Stack) -> Tensor:
     """The standard deviation (direction, feature) of the table's coefficients. Smoother terms may be larger."""
     single = torch.cat([torch.arange(1, SINGLE + 1) ** -1.5, torch.tensor([0.5])])
     pair = torch.outer(*[torch.arange(1, PAIR + 1) ** -2.0] * 2).flatten()
-    first, constant = 1.0 * (torch.arange(PAIR**2) < PAIR), 1.0 * (single == 1)
+    first, constant = pair * (torch.arange(PAIR**2) < PAIR), 1.0 * (single == 1)
+    pair *= max(1, stack.period[0] / stack.spacing / 4)  # the closer the layers, the more their caps couple
     rows = [
-        (0.3 * single, 0.03 * pair, 0.03 * pair),
-        (0 * single, 0.05 * pair, 0 * pair),
-        (0.005 * single, 0.005 * pair * first, 0.005 * pair * first),
+        (0.3 * single, 0.12 * pair, 0.12 * pair),
+        (0 * single, 0.2 * pair, 0 * pair),
+        (0.005 * single, 0.005 * first, 0.005 * first),
         (0.003 * single, 0 * pair, 0 * pair),
         *[(0.004 * constant, 0 * pair, 0 * pair)] * 2,
     ]
@@ -79,7 +80,8 @@ class Circuit(nn.Module):
 
     matrix: Tensor  # complex (freq, entry): the upper triangle, row by row
     moves: Tensor  # complex (freq, entry, layer x direction)
-    loads: Tensor  # complex Chebyshev coefficients (freq, layer, 8)
+    loads: Tensor  # complex (freq, layer, point), evenly over the range of legs
+    spread: Tensor
     table: Tensor  # (layer, direction, feature, 2, set)
 
     def __init__(self, stack: Stack, freq_ghz: NDArray) -> None:
@@ -89,20 +91,21 @@ class Circuit(nn.Module):
         count, depth, entries = len(freq_ghz), stack.depth, (stack.depth + 2) * (stack.depth + 3) // 2
         self.register_buffer("matrix", torch.zeros(count, entries, dtype=torch.cfloat))
         self.register_buffer("moves", torch.zeros(count, entries, depth * DIRECTIONS, dtype=torch.cfloat))
-        self.register_buffer("loads", torch.zeros(count, depth, 8, dtype=torch.cfloat))
-        self.register_buffer("table", torch.zeros(depth, *prior().shape, 2, self.sets))
+        self.register_buffer("loads", torch.zeros(count, depth, 4 * len(stack.legs) - 3, dtype=torch.cfloat))
+        self.register_buffer("spread", prior(stack))
+        self.register_buffer("table", torch.zeros(depth, *self.spread.shape, 2, self.sets))
         middle, half = (freq_ghz.max() + freq_ghz.min()) / 2, np.ptp(freq_ghz) / 2
         smooth = chebyshev.chebvander((freq_ghz - middle) / (half or 1), self.sets - 1)
         self.frequency = nn.Parameter(torch.tensor(smooth * (2 * half / middle) ** np.arange(self.sets)).float())
 
     def fill(self) -> None:
         """Take the circuit from layers_sa. Checkpoints carry it, so loading one needs no solver."""
-        nodes, (i, j) = chebyshev.chebpts1(8), np.triu_indices(self.stack.depth + 2)
-        w = np.interp(nodes, (-1, 1), (self.cross.leg_min, self.cross.leg_max))
+        i, j = np.triu_indices(self.stack.depth + 2)
+        w = np.linspace(self.cross.leg_min, self.cross.leg_max, self.loads.shape[2])
         for f, (freq, loads) in enumerate(zip(self.freq_ghz, layers_sa.loads(self.stack, self.freq_ghz), strict=True)):
             self.matrix[f] = torch.tensor(layers_sa.coupling(self.stack, freq)[i, j])
             self.moves[f] = torch.tensor(directions(self.stack, freq)[..., i, j]).flatten(0, 1).T
-            self.loads[f] = torch.tensor(np.array([chebyshev.chebfit(nodes, load(w), 7) for load in loads]))
+            self.loads[f] = torch.tensor(np.array([load(w) for load in loads]))
 
     def share(self, w: Tensor) -> Tensor:
         return (w - self.cross.leg_min) / (self.cross.leg_max - self.cross.leg_min)
@@ -123,10 +126,11 @@ class Circuit(nn.Module):
         """The table's corrections plus `extra`, and the loads: complex (freq, layer, direction, cell)."""
         sets = torch.einsum("bnq,ndqps->bndps", self.features(w), self.table) + extra
         parts = torch.einsum("bndps,fs->pfndb", sets, self.frequency[band])
-        loads = torch.einsum("fnk,bnk->fnb", self.loads[band], polynomials(self.share(w), 8).cfloat())
-        return torch.complex(parts[0], LOSS_SHARE * parts[1]) + F.pad(
-            -1j * loads[:, :, None], (0, 0, 0, DIRECTIONS - 1)
-        )
+        place = self.share(w).T * (self.loads.shape[2] - 1)
+        below = place.long().clamp(0, self.loads.shape[2] - 2).expand(len(parts[0]), -1, -1)
+        low, high = (self.loads[band].gather(2, point) for point in (below, below + 1))
+        loads = -1j * (low + (high - low) * (place - below))[:, :, None]
+        return torch.complex(parts[0], LOSS_SHARE * parts[1]) + F.pad(loads, (0, 0, 0, DIRECTIONS - 1))
 
     def solve(self, amounts: Tensor, band: slice = EVERY) -> Tensor:
         """-> t (cell, freq)"""
@@ -144,9 +148,8 @@ class Circuit(nn.Module):
             t = self.solve(amounts).gather(1, freq[:, None])[:, 0]
             # t is holomorphic in the amounts, so the gradient of its real part holds the whole derivative.
             slope = torch.autograd.grad(t.real.sum(), amounts)[0].sum(0).conj().permute(2, 0, 1)
-        spread = prior().to(w.device)
-        d, q = spread.nonzero().T
-        each = slope[:, :, d] * (self.features(w)[:, :, q] * spread[d, q])
+        d, q = self.spread.nonzero().T
+        each = slope[:, :, d] * (self.features(w)[:, :, q] * self.spread[d, q])
         jacobian = torch.cat([each.sum(1, keepdim=True), OWN_SHARE * each], 1).flatten(1)
         return t.detach(), slope[:, :, 0].norm(dim=1), jacobian
 
@@ -158,8 +161,7 @@ class Circuit(nn.Module):
         rows = torch.arange(min(MOST_ROWS, t.numel()), device=t.device)
         cells, freq = rows % len(t), shuffled[rows % len(t), rows // len(t)]
         w, t, extra, weights = w[cells], t[cells, freq], extra[cells], self.frequency[freq].repeat(2, 1).double()
-        start, spread = self.table.clone(), prior().to(w.device)
-        d, q = spread.nonzero().T
+        start, (d, q) = self.table.clone(), self.spread.nonzero().T
         z = weights.new_zeros(2 * (1 + self.stack.depth) * len(d), self.sets)
         for _ in range(7):
             now, sensitivity, slope = self.linearise(w, extra, freq)
@@ -171,4 +173,4 @@ class Circuit(nn.Module):
             target = torch.cat([miss.real, miss.imag]) + (J @ z * weights).sum(1)
             z = J.T @ (torch.cholesky_solve(target[:, None], torch.linalg.cholesky(gram)) * weights)
             parts = z.view(2, -1, len(d), self.sets).permute(1, 2, 0, 3).float()
-            self.table[:, d, q] = start[:, d, q] + (parts[:1] + OWN_SHARE * parts[1:]) * spread[d, q, None, None]
+            self.table[:, d, q] = start[:, d, q] + (parts[:1] + OWN_SHARE * parts[1:]) * self.spread[d, q, None, None]

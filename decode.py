@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 import cell
 import export
+import fullwave
 import generator
 import rank
 import search
@@ -86,11 +87,17 @@ def verify(
     predicted = judge.model.label(drawn.reshape(-1, stack.depth)).reshape(len(phases), -1)
     order = np.argsort(-merit(predicted, phases[:, None]), 1)[:, : VERIFIED if args.rank == "efficiency" else None]
     best = np.take_along_axis(drawn, order[..., None], 1)
-    solves = args.polish * stack.depth * len(phases) * (3 if len(phases) == 1 else 1)  # no neighbours to help
-    w = best.reshape(-1, stack.depth)
-    polished, t = search.evolve(judge.label, stack, w, solves, rng, partial(grade, phases), 256, limits)
+    evolve = partial(search.evolve, stack=stack, rng=rng, grade=partial(grade, phases), keep=256, limits=limits)
+    # A lone target has no neighbours to borrow good cells from, so it searches longer.
+    w, solves = best.reshape(-1, stack.depth), args.polish * stack.depth * max(3, len(phases))
+    if solves > (most := fullwave.affordable(stack, 3 + len(phases) / 2)):
+        # The solver is slow on this stack, so the surrogate does the long climb, and the solver the last steps.
+        w, t = evolve(judge.model.label, w=w, solves=solves)
+        w, solves = w[search.ranks(*grade(phases, t)) < max(4, most // 4 // len(phases))], most // 2
+    polished, t = evolve(judge.label, w=w, solves=solves)
     w, t = np.concatenate([polished, w]), np.concatenate([t, judge.label(w)])
-    return w[rows := search.distinct(w)], t[rows], best[:, 0]
+    rows = search.distinct(w)
+    return w[rows], t[rows], best[:, 0]
 
 
 def shortlist(w: NDArray, t: NDArray, phase: float, least_t2: float, count: int) -> NDArray:
@@ -126,7 +133,7 @@ def options() -> Namespace:
     parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
     wanted = parser.add_mutually_exclusive_group(required=True)
     wanted.add_argument("--phase", type=store.within(-3600, 3600), help="in degrees; delay is positive")
-    wanted.add_argument("--targets", help=".csv with the columns phase_deg and t2")
+    wanted.add_argument("--targets", type=Path, help=".csv with the columns phase_deg and t2")
     wanted.add_argument("--table", action="store_true")
     parser.add_argument("--t2", type=store.within(0, 1), default=np.nan, help="the least |T|^2 that will do")
     parser.add_argument("--samples", type=store.within(1, 10**6, int), default=512, help="for each target (512)")
@@ -145,7 +152,10 @@ def options() -> Namespace:
     export.add_options(parser)
     args = parser.parse_args()
     args.top_k = args.top_k or (20 if args.top_p == 1 else 512)
-    args.out = args.out or (args.dir / f"lut_{args.rank}".removesuffix("_efficiency") if args.table else None)
+    if args.table and not args.out:
+        args.out = args.dir / f"lut_{args.rank}.npz".replace("_efficiency", "")
+    if args.out and args.targets and not args.raw and args.out.with_suffix(".csv").resolve() == args.targets.resolve():
+        parser.error(f"--out {args.out} would overwrite {args.targets}")
     if args.raw and not args.out or args.rank == "relative" and not args.table:
         parser.error("--raw needs --out, and --rank relative needs --table")
     return args
@@ -183,7 +193,7 @@ def main() -> None:
     columns |= {"t2": np.abs(t) ** 2, "phase_deg": cell.phase_deg(t), **rank.figures(args, judge.solve, judge, w)}
     remarks = notes(t, phases[target], t2[target], proposer.reach.max().item())
     if any(remarks) or judge.outside:
-        columns["note"] = np.array(["; ".join(filter(None, [x, judge.outside and judge.name])) for x in remarks])
+        columns["note"] = np.array(["; ".join(filter(None, [x, judge.name * judge.outside])) for x in remarks])
 
     if args.table:
         own_t = judge.label(own_w)
@@ -194,21 +204,19 @@ def main() -> None:
             print(f"{name}: {figures}; {near} of {len(phases)} rows within {TOLERANCE_DEG} deg")
     else:
         print(*(f"{name:>10}" for name in columns))
-        for row in zip(*columns.values(), strict=True):
-            print(*(x if isinstance(x, str) else f"{x:10.4g}" for x in row))
+        for values in zip(*columns.values(), strict=True):
+            print(*(x if isinstance(x, str) else f"{x:10.5g}" for x in values))
     if any(remarks):
         missed = ", ".join(f"{x:g}" for x in phases[np.unique(target[np.array(remarks) != ""])])
         print(f"cannot be met, so the nearest cell is given: {missed} deg")
     written = export.write_sweeps(args.sweeps, stack, w, args.params, args.unit) if args.sweeps else []
     if args.out:
-        npz, csv, png = (
-            Path(str(args.out).removesuffix(".npz").removesuffix(".csv") + x) for x in (".npz", ".csv", ".png")
-        )
+        npz, csv = args.out.with_suffix(".npz"), args.out.with_suffix(".csv")
         arrays |= {"w": w, "t": t[:, None], "target_deg": phases[target]}
         cell.save_response(npz, stack, "surrogate" if judge.outside else "fullwave", inputs, facts, **arrays)
         store.write_table(csv, list(columns), zip(*columns.values(), strict=True))
         written += [npz, csv]
-    if picture := rank.draw(args, judge, w, t, png if args.out else args.dir / "spectra.png", arrays.get("own_t")):
+    if picture := rank.draw(args, judge, w, t, arrays.get("own_t")):
         written.append(picture)
     print(f"{', '.join(map(str, written)) or 'above'}: {len(w):,} designs, judged by {judge.name}")
 

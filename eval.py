@@ -116,7 +116,7 @@ def main() -> None:
     data = finetune.gather(model, [folder / Path(path).name for path in model.meta["data"]])
     test, lut = finetune.gather(model, [folder / "test.npz"]), cell.load_response(folder / "lut.npz", stack)
     sa = finetune.gather(model, [folder / "sa.npz"]) if model.recipe == "paper" else None
-    arrays, effort = store.load(folder / "lut.npz", "pool_w", "own_t")[0], 1 if size == "smoke" else 32
+    arrays, effort = store.load(folder / "lut.npz", "pool_w", "pool_t", "own_t")[0], 1 if size == "smoke" else 32
 
     def solve(w: NDArray) -> NDArray:
         return fullwave.solve(stack, w, stack.freq_ghz)[0][:, 0]
@@ -124,12 +124,19 @@ def main() -> None:
     def unseen(w: NDArray) -> NDArray:
         return ~np.isin(search.keys(w), search.keys(data.w))
 
+    # Where the solver is slow, the surrogate steers the two searches; all that they find is still solved.
+    most = fullwave.affordable(stack, 30)
+    guide, samples = solve if most > 30_000 * effort else model.label, int(np.clip(most // 360, 2, 16 * effort))
     cells = np.concatenate([arrays["pool_w"], search.any_cells(stack, 512 * effort, rng)])
-    found = search.evolve(solve, stack, cells, 16384 * effort, rng)[1]
-    limit = search.envelope(found, 360)
-    fair = search.efficient_cells(solve, stack, 64 * effort, np.minimum(0.78, 0.9 * search.envelope(found)), rng)[0]
-    fair = fair[unseen(fair)] if unseen(fair).any() else search.any_cells(stack, 1, rng) / 2 + fair / 2
-    sets = [(test.w[unseen(test.w)], test.t[unseen(test.w)]), (fair, fullwave.solve(stack, fair, freq_ghz)[0])]
+    cells, found = search.evolve(guide, stack, cells, 16384 * effort, rng)
+    found = np.concatenate([solve(cells[search.ranks(*search.by_degree(found)) < 3]), arrays["pool_t"]])
+    limit, floor = search.envelope(found, 360), np.minimum(0.78, 0.9 * search.envelope(found))
+    fair = search.efficient_cells(guide, stack, 64 * effort, floor, rng)[0]
+    # Only a shallow stack, all of whose efficient cells were trained on, has to make do with the selected ones.
+    fair = fair[unseen(fair)][: max(64, most // len(freq_ghz))] if unseen(fair).any() else test.w
+    sets = [(test.w, test.t), (fair, fullwave.solve(stack, fair, freq_ghz)[0])]
+    if not unseen(test.w).all():
+        raise store.BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
 
     def rivals() -> Iterator[tuple]:
         yield "semianalytical", 0, lambda w: layers_sa.solve(stack, w, freq_ghz)[0]
@@ -160,15 +167,15 @@ def main() -> None:
     report.append(markdown("Test MSE (Table II)", "|semianalytical|full wave|paper", rows))
 
     header = "|success by surrogate|by solver|diversity|unique|paper, by its surrogate"
-    policies = sample_rows(proposer, model, solve, 0.95 * limit[PHASES], 16 * effort, folder / "diversity.png")
-    report.append(markdown(f"{16 * effort} raw samples at 0.95 of the limit (Table V)", header, policies))
+    policies = sample_rows(proposer, model, solve, 0.95 * limit[PHASES], samples, folder / "diversity.png")
+    report.append(markdown(f"{samples} raw samples at 0.95 of the limit (Table V)", header, policies))
     losses = [generator.reconstruction(proposer, model, model.label(w)) for w in (fair, uniform)]
     report.append(markdown("Greedy L_rec", "efficient cells|any cells|paper", [[*losses, 3.9e-3]]))
 
     tables = [("generator's own", budget, arrays["own_t"], proposer.meta["seconds"]), ("polished", "", lut.t[:, 0], "")]
     if not args.quick:
         corpus = cell.load_response(folder / "corpus_cal.npz", stack)
-        others = timed(baselines.tables(model, corpus, solve, budget, 16384 * effort, rng))
+        others = timed(baselines.tables(model, corpus, solve, budget, min(most, 16384 * effort), rng))
         tables += [(name, solves, solve(w), seconds) for name, solves, w, seconds in others]
     rows = []
     for name, solves, t, seconds in tables:

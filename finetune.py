@@ -24,7 +24,7 @@ import train
 from store import BadInput
 from surrogate import CircuitSurrogate, Surrogate
 
-TRAINING = {"smoke": (32, 5e-3, 20), "small": (128, 5e-3, 2500), "full": (1024, 1e-3, 6000)}  # batch, rate, most steps
+TRAINING = {"smoke": (32, 5e-3, 20), "small": (128, 5e-3, 2000), "full": (1024, 1e-3, 6000)}  # batch, rate, most steps
 
 
 def gather(model: Surrogate, paths: Sequence[store.File]) -> cell.Response:
@@ -56,7 +56,7 @@ def fit_circuit(model: CircuitSurrogate, learn: Sequence[Tensor], apart: Sequenc
         model.circuit.fit(w, t, model.corrections(w))
     if size:
         batch, rate, steps = TRAINING[size]
-        steps = min(steps, 100 + len(learn[0]))
+        steps = min(steps, 700 + len(learn[0]))
         updates, validate = train.muon_and_adamw(model, rate), lambda: model.loss(*apart).item()
         train.fit(model, lambda: model.loss(*train.batch(batch, *learn)), updates, steps, "linear", validate, 100)
 

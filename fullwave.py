@@ -357,8 +357,7 @@ class Problem:
             shape = sheet.rects, sheet.kind == "opening", sheet.sheet_ohm / ETA0_OHM, stack.period
             return Film(*shape, stack.copper_thickness, tuple(sides), parity, order, refine)
 
-        modes = np.pi / 2 * np.prod((1 + wave.cut * np.array(stack.period) / np.pi) / (1 + np.abs(parity)))
-        if modes > MAX_MODES:
+        if (modes := mode_count(stack, wave, parity)) > MAX_MODES:
             cause = f"sheets are too close, or the wavelength of {2 * np.pi / k0:.3g} {stack.unit} too short"
             raise BadInput(f"the period needs {modes:,.0f} Floquet modes, over the limit of {MAX_MODES:,}: {cause}")
         order = max(round(4 * 1.5**refine), round(wave.cut / k1))
@@ -482,14 +481,23 @@ def wave_of(stack: Stack, freq_ghz: float, sines: NDArray, refine: int) -> Wave:
     if siemens := stack.conductivity * stack.mm / 1000 * ETA0_OHM:  # per unit of length, times eta0
         decay = (1 - 1j) * (k0 * siemens / 2) ** 0.5  # thinner than its skin depth, copper tends to its DC resistance
         skin = decay / siemens / (np.tanh(decay * stack.copper_thickness / 2) if stack.copper_thickness else 1)
-    depths = np.cumsum([getattr(layer, "thickness", 0.0) for layer in stack.layers])
-    spacing = np.diff(depths[[isinstance(layer, Sheet) for layer in stack.layers]]).min(initial=math.inf)
+    spacing = stack.spacing
     if stack.cross and not any(getattr(layer, "rects", ()) for layer in stack.layers):
         # A cross has little in the harmonics finer than its traces and gaps, which spares modes on thin spacers (13).
         spacing = min(2 * spacing, math.hypot(spacing, 1.75 * min(stack.cross.trace, stack.cross.gap)))
     k = k0 * max(getattr(layer, "eps_r", 1.0) for layer in stack.layers) ** 0.5
     cut = max(math.hypot(DECAY * 1.5**refine / spacing, k), 2 * k + k0 * math.hypot(*sines))
     return Wave(k0, (float(k0 * sines[0]), float(k0 * sines[1])), complex(skin), float(cut))
+
+
+def mode_count(stack: Stack, wave: Wave, parity: Parity) -> float:
+    return np.pi / 2 * np.prod((1 + wave.cut * np.array(stack.period) / np.pi) / (1 + np.abs(parity)))
+
+
+def affordable(stack: Stack, seconds: float) -> int:
+    """Roughly how many cells a CPU core solves in that time. It is counted, not timed, so that runs repeat exactly."""
+    modes = mode_count(stack, wave_of(stack, stack.freq_ghz, np.zeros(2), 0), (1, -1))
+    return int(seconds * 60_000 / max(1, modes / 32) ** 2.8 / (1 + 2 * max(0, stack.depth - 5)))
 
 
 def scatter(
@@ -552,6 +560,7 @@ def main() -> None:
     parser.add_argument("--pol", type=str.lower, choices=("te", "tm"), default="te", help="at phi = 0, te is E along y")
     parser.add_argument("--refine", type=int, choices=(1, 2), nargs="?", const=1, help="finer grid; says what moved")
     parser.add_argument("--out", required=True, help=".npz file to write")
+    parser.add_argument("--touchstone", metavar="FOLDER", help="also write one .s2p file per cell")
     args = parser.parse_args()
     stack = cell.load_stack(args.stack)
     if stack.depth and not args.cells:
@@ -572,6 +581,10 @@ def main() -> None:
         print(f"refining moved t by {moved.mean():.4f}, at most {moved.max():.4f}; {turn:.2f} degrees where |t| > 0.5")
     if result["lobes"].any():
         print(f"grating lobes carry up to {result['lobes'].max():.1%} of the power")
+    if args.touchstone:
+        from export import write_touchstone
+
+        write_touchstone(args.touchstone, stack, w, freq_ghz, **facts | {"refine": args.refine or 0})
     cell.save_response(args.out, stack, "fullwave", [args.cells, args.stack], facts, w=w, freq_ghz=freq_ghz, **result)
     print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies, median |T|^2 = {np.median(abs(t) ** 2):.3f}")
 

@@ -27,7 +27,7 @@ from mamba import Backbone
 
 BACKBONES = {**surrogate.BACKBONES, "small": {"width": 64, "layers": 2, "state": 16, "head_dim": 32, "mlp": 96}}
 CORPUS = {"smoke": 4096, "small": 500_000, "full": 2**21}  # cells labelled
-TRAINING = {"smoke": (64, 1e-2, 60), "small": (256, 1e-2, 6000), "full": (1024, 2e-3, 30_000)}  # batch, rate, steps
+TRAINING = {"smoke": (64, 1e-2, 60), "small": (256, 1.5e-2, 6000), "full": (1024, 2e-3, 30_000)}  # batch, rate, steps
 
 
 class Generator(nn.Module):
@@ -65,7 +65,7 @@ class Generator(nn.Module):
         legs, device, drawn = self.stack.legs, self.reach.device, []
         low, high = np.tile(legs[[0, -1]], (self.stack.depth, 1)).T if limits is None else limits.T
         banned = torch.tensor((legs < low[:, None]) | (legs > high[:, None]), device=device)
-        targets = torch.as_tensor(t).cfloat().to(device)
+        targets = torch.as_tensor(t).to(torch.cfloat).to(device)
         for rows in torch.arange(len(t) * samples, device=device).split(2**16 if targets.is_cuda else 2**11):
             used, target = (rows // samples).unique_consecutive(return_inverse=True)
             prompt = self.prompt(targets[used])
@@ -151,13 +151,14 @@ def build_corpus(teacher: surrogate.Surrogate, count: int, rng: Rng) -> tuple[ND
     if teacher.recipe == "paper":
         w = cell.sobol_cells(teacher.stack, count, int(rng.integers(2**31)))
         return w, teacher.label(w), np.arange(count)
-    w, t = teacher.survey(count // 10, count * 9 // 10, rng)
+    w, t = teacher.survey(count // 5, count * 4 // 5, rng)
     plain = search.any_cells(teacher.stack, count // 20, rng)
     w, t = np.concatenate([w, plain]), np.concatenate([t, teacher.label(plain)])
     short = 1 - np.abs(t) ** 2 / search.envelope(t, 360)[search.sector(t, 360)]
     # Flat over phase and shortfall, with the bins crowded near the limit. The 20 keeps the rarest from being memorised.
     bins = search.sector(t) * 32 + np.digitize(short, [*np.arange(0.01, 0.125, 0.01), 0.16, 0.25, 0.45, 0.7, 0.9])
-    return w, t, search.draw(search.sector(t), 4 * count, rng, 1 / (np.bincount(bins)[bins] + 20))
+    weights = np.where(short > 0.16, 0.2, 1) / (np.bincount(bins)[bins] + 20)
+    return w, t, search.draw(search.sector(t), 4 * count, rng, weights)
 
 
 def reconstruction(model: Generator, teacher: surrogate.Surrogate, t: NDArray) -> float:

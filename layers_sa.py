@@ -8,12 +8,13 @@ authors' loads; for any other, the loads come from fullwave.py. Equations are nu
 Writes leg lengths w (cell, layer), freq_ghz (freq,) and complex t and r (cell, freq).
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike, NDArray
 
 import cell
@@ -30,7 +31,7 @@ INNER_R = (
     (0.061682, -5.133e-3, 2.1772e-4, -4.8439e-6, 5.2436e-8, -2.1596e-10),
 )
 PAPER_LOADS = ((FACE_R, FACE_X), *((r, INNER_X) for r in INNER_R), (FACE_R, FACE_X))
-LOAD_POINTS = 21  # single-layer solves per cross, where loads are extracted
+LOAD_POINTS = 24  # single-layer solves per cross, where loads are extracted
 CHUNK = 4096  # cells whose matrices fit the processor's cache
 
 
@@ -66,11 +67,8 @@ def coupling(stack: Stack, freq_ghz: float) -> NDArray:
         d, trace, thickness = 0.2041 * s, 0.0067780224 * s, np.array([0.05429, 0.05429, 0.05429, 0.05086]) * s
         eps = eps * 1.7320508**2 / 3
     if d >= 1:
-        raise store.BadInput(
-            f"period = {max(stack.period):g} {stack.unit} lets grating lobes through at {freq_ghz:g} GHz"
-        )
-    spacing = np.diff(np.r_[0, np.cumsum(thickness)][nodes]).min(initial=d)
-    orders = np.arange(max(2, min(round(0.5 * d / spacing), 100)) + 1)
+        raise store.BadInput(f"period = {stack.period[0]:g} lets grating lobes through at {freq_ghz:g} GHz")
+    orders = np.arange(max(2, min(round(0.5 * stack.period[0] / stack.spacing), 100)) + 1)
 
     air = k * np.sqrt(1 - (orders / d) ** 2 + 0j)
     Y = np.zeros((len(orders), len(slabs) + 1, len(slabs) + 1), complex)
@@ -97,7 +95,7 @@ def coupling(stack: Stack, freq_ghz: float) -> NDArray:
 
 
 def loads(stack: Stack, freq_ghz: NDArray) -> list[list[Any]]:
-    """Load impedances [freq][layer], each a complex polynomial in the leg length. Eqs. 5 and 7."""
+    """Load impedances [freq][layer], each a complex function of the leg length. Eqs. 5 and 7."""
     if not is_paper(stack) or not np.all((freq_ghz >= 15) & (freq_ghz <= 25)):
         return extract_loads(stack, tuple(freq_ghz))
     return [
@@ -113,17 +111,26 @@ def extract_loads(stack: Stack, freq_ghz: tuple[float, ...]) -> list[list[Any]]:
 
     assert stack.cross
     legs, matrices = stack.legs, [coupling(stack, f) for f in freq_ghz]
-    w = np.unique(np.r_[legs[np.linspace(0, len(legs) - 1, LOAD_POINTS).round().astype(int)], stack.cross.leg_max])
+    places = (np.linspace(0, 1, LOAD_POINTS) ** 1.3 * (len(legs) - 1)).round().astype(int)
+    w = np.unique(np.r_[legs[places], stack.cross.leg_max].round(9))
     fits: list[list[Any]] = [[] for _ in freq_ghz]
     for n, place in enumerate(i for i, x in enumerate(stack.layers) if isinstance(x, Sheet)):
         alone = tuple(x for i, x in enumerate(stack.layers) if i == place or isinstance(x, Slab))
         t = fullwave.solve(replace(stack, layers=alone), w[:, None], np.array(freq_ghz))[0]
         for f, M in enumerate(matrices):
-            total = M[n, -2] * M[n, -1] / (M[-1, -2] - t[:, f])
-            # Z is poorly fixed where the cross hardly scatters, so those points count for less.
-            degree, domain = min(7, len(w) - 1), (w[0], w[-1] + 1e-9)
-            fits[f].append(Chebyshev.fit(w, total - M[n, n], degree, domain, w=1 / np.abs(total)))
+            fits[f].append(through(w, M[n, -2] * M[n, -1] / (M[-1, -2] - t[:, f]) - M[n, n]))
     return fits
+
+
+def through(w: NDArray, z: NDArray) -> Callable[[NDArray], NDArray]:
+    """A passive impedance through the points (w, z). Z has a pole where the caps resonate, so what is interpolated
+    is its reflection coefficient, whose angle turns smoothly there and whose size stays below 1."""
+    from scipy.interpolate import PchipInterpolator, make_interp_spline
+
+    gamma = (z - 4) / (z + 4)
+    angle = make_interp_spline(w, np.unwrap(np.angle(gamma)), min(3, len(w) - 1))
+    size = PchipInterpolator(w, np.minimum(np.abs(gamma), 1 - 1e-4)) if len(w) > 1 else lambda _: np.abs(gamma)
+    return lambda x: 8 / (1 - size(x) * np.exp(1j * angle(x))) - 4
 
 
 def eliminate(upper: list[Any]) -> tuple[Any, Any]:

@@ -21,6 +21,7 @@ import numpy as np
 
 import cell
 import export
+import fullwave
 import store
 
 BUDGET = {"smoke": 100, "small": 8192, "full": 65536}
@@ -31,7 +32,8 @@ Step = tuple[str, list[str], list[str]]  # a command; further words for it; file
 
 def calibration(name: str, start: str, counts: list[int], args: Namespace, band: list[str]) -> Iterator[Step]:
     """Rounds of select, solve and fine-tune, from the surrogate `start` to surrogate_`name`.pt."""
-    model, solved, outside = start, [], name == "cal" and args.outside
+    model, outside = start, name == "cal" and args.outside
+    solved: list[str] = []
     for n, count in enumerate(counts, 1):
         cells, results = (f"outside_cells_{n}", f"outside_{n}.npz") if outside else (f"cells_{n}", f"fullwave_{n}.npz")
         sweeps = ["--sweeps", cells, *args.naming] if outside else []
@@ -142,7 +144,9 @@ def main() -> None:
         import train
 
         args.size = train.SIZE
-    args.budget = args.budget or (min(1080, BUDGET[args.size]) if args.recipe == "paper" else BUDGET[args.size])
+    most = 1080 if args.recipe == "paper" else max(1080, fullwave.affordable(stack, 60) // len(freq_ghz))
+    # A stack of two layers has few cells, and some must remain to test on.
+    args.budget = min(args.budget or min(BUDGET[args.size], most), len(stack.legs) ** stack.depth // 4)
     args.dir = args.dir or Path("runs", args.stack.stem if args.stack else "paper")
     args.dir.mkdir(parents=True, exist_ok=True)
     band = ["--stack", str(args.stack.resolve())] if args.stack else []

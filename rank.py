@@ -165,13 +165,14 @@ def band_table(
     return w, spectra[:, judge.centre]
 
 
-def draw(args: Namespace, judge: Judge, w: NDArray, t: NDArray, path: Path, own_t: NDArray | None) -> Path | None:
+def draw(args: Namespace, judge: Judge, w: NDArray, t: NDArray, own_t: NDArray | None) -> Path | None:
     """The picture that goes with the request, if there is one."""
     over_band = args.rank not in ("efficiency", "robust")
     if not over_band and own_t is None:
         return None
     import plot
 
+    path = (args.out or args.dir / "spectra").with_suffix(".png")
     if over_band:
         plot.spectra(path, judge.band_ghz, {judge.name: judge.solve(w)}, w)
     else:

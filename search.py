@@ -81,7 +81,8 @@ def evolve(
 ) -> tuple[NDArray, NDArray]:
     """Improve the cells w in every group at once, with at most `solves` further labels. Returns w and t.
 
-    Keeps the best `keep` of each group, and mutates them: the cell of rank r about as often as 1 / r.
+    Keeps the best `keep` of each group, and mutates them: those of rank r about as often as 1 / r, down to
+    the best hundredth. So a large `keep` explores, and a small one climbs.
     `limits` (layer, 2) holds the least and greatest leg length of each layer.
     """
     w = w[distinct(w)]
@@ -90,7 +91,7 @@ def evolve(
         groups, merit = grade(t)
         places = ranks(groups, merit)
         w, t, groups, places = (x[places < keep] for x in (w, t, groups, places))
-        children = mutate(stack, w[draw(groups, solves // rounds, rng, 1 / (places + 2.0))], rng)
+        children = mutate(stack, w[draw(groups, solves // rounds, rng, 1 / (places + keep / 100))], rng)
         both = np.concatenate([w, children if limits is None else np.clip(children, *limits.T)])
         children = both[distinct(both)[len(w) :]]
         if len(children):
@@ -126,7 +127,7 @@ def efficient_cells(
             t_moved = label(stack.legs[moved])
             stay = np.abs(t_moved) ** 2 < bar[sector(t_moved)]
             tokens, t = np.where(stay[:, None], tokens, moved), np.where(stay, t, t_moved)
-        settled += np.all(bar[sectors] >= floor_t2[sectors])
+        settled += bool(np.all(bar[sectors] >= floor_t2[sectors]))
         if settled == 2:
             break
     above = np.abs(t) ** 2 >= floor_t2[sector(t)]

@@ -105,13 +105,15 @@ else:
             raise store.BadInput(f"{args.surrogate}: is the paper's network, which selects with --generator")
         else:
             w = candidates(model, max(min(6000, 20 * args.count), 2 * args.count), rng)
+        if not np.any(~np.isin(search.keys(w), search.keys(solved))):  # a shallow stack runs out of efficient cells
+            w = np.unique(search.any_cells(stack, 4 * args.count, rng), axis=0)
         w = w[~np.isin(search.keys(w), search.keys(solved))]
         # Past what the circuit's fit can take in, any efficient cell is as good as another.
         if not args.generator and (first := min(args.count, len(w), circuit.MOST_ROWS - len(solved))) > 0:
             chosen = informative(model, w[:6000], solved, first, rng)
             w = np.concatenate([w[chosen], np.delete(w, chosen, 0)])
         if not len(w := w[: args.count]):
-            raise store.BadInput(f"{args.solved[0]}: all efficient cells of this stack are solved already")
+            raise store.BadInput(f"{args.solved[0]}: all cells of this stack are solved already")
         arrays = {"w": w, "freq_ghz": model.freq_ghz, "t": model.predict(w)}
         cell.save_response(args.out, stack, "surrogate", inputs, {"seed": args.seed}, **arrays)
         sweeps = export.write_sweeps(args.sweeps, stack, w, args.params, args.unit) if args.sweeps else []

@@ -29,7 +29,7 @@ from mamba import Backbone
 
 BACKBONES = {
     "smoke": {"width": 16, "layers": 1, "state": 8, "head_dim": 16, "mlp": 16},
-    "small": {"width": 32, "layers": 2, "state": 16, "head_dim": 32, "mlp": 64},
+    "small": {"width": 32, "layers": 1, "state": 16, "head_dim": 32, "mlp": 64},
     "full": train.PAPER_BACKBONE,
 }
 # For the paper's network: batch, learning rate, most steps, schedule. Only the full size has the paper's own values.
@@ -93,7 +93,7 @@ class Surrogate(nn.Module):
         start = search.any_cells(self.stack, count, rng)
         reach = search.envelope(search.evolve(rough, self.stack, start, 4 * count * self.stack.depth, rng)[1])
         w, _ = search.efficient_cells(rough, self.stack, count, 0.72 * np.minimum(reach, 0.9), rng)
-        return search.evolve(self.label, self.stack, w, solves, rng, keep=count + solves)
+        return search.evolve(self.label, self.stack, w, solves, rng, keep=max(200, solves // 50))
 
 
 class PaperSurrogate(Surrogate):
@@ -135,8 +135,9 @@ class CircuitSurrogate(Surrogate):
         self.heads = nn.Sequential(nn.Linear(width, 4 * width), nn.SiLU(), last)
         for p in last.parameters():
             nn.init.zeros_(p)
-        self.register_buffer("smooth", circuit.prior()[0, : circuit.SINGLE + 1] / 0.15)
-        self.register_buffer("scale", torch.tensor([0.01, 0.01, 0.003, 0.003, 0, 0])[:, None, None])
+        self.register_buffer("smooth", self.circuit.spread[0, : circuit.SINGLE + 1] / 0.15)
+        scale = 0.1 * self.circuit.spread[1].max() * torch.tensor([1, 1, 0.2, 0.2, 0, 0])
+        self.register_buffer("scale", scale[:, None, None])
 
     def corrections(self, w: Tensor) -> Tensor:
         h = self.both_ways(self.embed(self.circuit.single(w) * self.smooth) + self.position)

@@ -164,7 +164,7 @@ def restore(model: Any, weights: dict[str, Tensor], path: store.File) -> Any:
 
 
 def tensors(w: NDArray, t: NDArray) -> tuple[Tensor, Tensor]:
-    return torch.as_tensor(w).float().to(DEVICE), torch.as_tensor(t).cfloat().to(DEVICE)
+    return torch.as_tensor(w).float().to(DEVICE), torch.as_tensor(t).to(torch.cfloat).to(DEVICE)
 
 
 def add_options(parser: ArgumentParser) -> None:
