@@ -54,6 +54,9 @@ class Generator(nn.Module):
             h = self.backbone(h)
         return self.logits(h[:, -tokens.shape[1] :].float())
 
+    def loss(self, tokens: Tensor, t: Tensor) -> Tensor:
+        return F.cross_entropy(self(t, tokens).flatten(0, 1), tokens.flatten())
+
     @torch.no_grad()
     def sample(
         self, t: NDArray, samples: int, top_k: int = 20, top_p: float = 1.0, limits: NDArray | None = None
@@ -151,7 +154,7 @@ def build_corpus(teacher: surrogate.Surrogate, count: int, rng: Rng) -> tuple[ND
     if teacher.recipe == "paper":
         w = cell.sobol_cells(teacher.stack, count, int(rng.integers(2**31)))
         return w, teacher.label(w), np.arange(count)
-    w, t = teacher.survey(count // 5, count * 4 // 5, rng)
+    w, t = teacher.survey(min(count // 5, 200_000), count * 4 // 5, rng)
     plain = search.any_cells(teacher.stack, count // 20, rng)
     w, t = np.concatenate([w, plain]), np.concatenate([t, teacher.label(plain)])
     short = 1 - np.abs(t) ** 2 / search.envelope(t, 360)[search.sector(t, 360)]
@@ -173,8 +176,7 @@ def teach(model: Generator, teacher: surrogate.Surrogate, w: NDArray, t: NDArray
     batch, rate, steps, schedule = surrogate.PRETRAINING[size] if paper else (*TRAINING[size], "linear")
 
     def loss() -> Tensor:
-        some, wanted = train.batch(batch, tokens[1024:], targets[1024:])
-        return F.cross_entropy(model(wanted, some).flatten(0, 1), some.flatten())
+        return model.loss(*train.batch(batch, tokens[1024:], targets[1024:]))
 
     if paper:
         updates, validate = [train.adamw(model.parameters(), rate)], lambda: reconstruction(model, teacher, t[:1024])

@@ -1,8 +1,8 @@
 """Turn a run's look-up table into a transmitarray that can be ordered, and predict its beam.
 
-    python lens.py --dir run --diameter-mm 150 --focal-mm 120 --out lens                 collimates a feed
-    python lens.py --dir run --diameter-mm 150 --focal-mm 120 --plane-wave --out lens    focuses a plane wave
-    python lens.py --dir run --size-mm 150 100 --plane-wave --beam-deg 30 0 --out lens   deflects it
+    python lens.py --diameter-mm 150 --focal-mm 120 --out lens                 collimates a feed
+    python lens.py --diameter-mm 150 --focal-mm 120 --plane-wave --out lens    focuses a plane wave
+    python lens.py --size-mm 150 100 --plane-wave --beam-deg 30 0 --out lens   deflects it
 
 Writes gerber.zip, lens.dxf, stackup.txt, sites.csv, pattern.csv, gain.csv, lens.json and lens.png.
 The prediction is for E along y, and assumes local periodicity: a cell transmits as it would among copies of itself.
@@ -175,7 +175,7 @@ def draw(path: Path, board: artwork.Board, t: NDArray, cuts: NDArray, band: NDAr
 
 def arguments() -> Namespace:
     parser, length, allowance = store.parser(__doc__), store.within(0.001, 1_000_000), store.within(0, 1000)
-    parser.add_argument("--dir", type=Path, required=True, help="the run folder that holds lut.npz")
+    parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the folder of lut.npz (runs/paper)")
     parser.add_argument("--stack", help="refuse a table that was not made for this stack file")
     aperture, source = parser.add_mutually_exclusive_group(required=True), parser.add_mutually_exclusive_group()
     aperture.add_argument("--diameter-mm", type=length, help="a round aperture")

@@ -39,9 +39,10 @@ def miss_deg(t: NDArray, phase_deg: NDArray | float) -> NDArray:
 
 
 def merit(t: NDArray, phase_deg: NDArray | float) -> NDArray:
-    """The power that a cell adds in phase with its target. Any cell within the tolerance beats all outside it."""
+    """The power that a cell adds in phase with its target. Only a far stronger cell may lie outside the tolerance."""
     off = miss_deg(t, phase_deg)
-    return np.where(off <= TOLERANCE_DEG - 0.01, np.abs(t * np.cos(np.radians(off))) ** 2, -off / 180)
+    field = np.abs(t) * np.cos(np.radians(off))
+    return field * np.abs(field) + 0.25 * (off <= TOLERANCE_DEG - 0.01)
 
 
 def perturbed(stack: Stack, w: NDArray, wider: float, eps_gain: float) -> tuple[Stack, NDArray]:
@@ -137,10 +138,8 @@ def band_table(
 
     def choose(curve: NDArray, t: NDArray) -> NDArray:
         rows, score = grade(curve, t)
-        score = np.where(
-            rows == np.arange(len(phases_deg))[:, None], score, -5 - miss_deg(t[:, judge.centre], phases_deg[:, None])
-        )
-        return score.argmax(1)
+        others = merit(t[:, judge.centre], phases_deg[:, None]) - 10  # for a row that no cell falls in
+        return np.where(rows == np.arange(len(phases_deg))[:, None], score, others).argmax(1)
 
     single = judge.solve(w[merit(t, phases_deg[:, None]).argmax(1)])
     spectra, curve = judge.estimate(w), np.unwrap(np.angle(coherent(single, phases_deg)))
