@@ -41,8 +41,9 @@ def ranks(groups: NDArray, merit: NDArray) -> NDArray:
 def draw(groups: NDArray, count: int, rng: Generator, weights: NDArray | None = None) -> NDArray:
     """`count` indices, with repeats, so that every group is equally likely; within a group, by `weights`."""
     weights = np.ones(len(groups)) if weights is None else weights
-    running = np.cumsum(weights / np.maximum(np.bincount(groups, weights), 1e-300)[groups])
-    return rng.permutation(np.searchsorted(running, (np.arange(count) + rng.random()) / count * running[-1]))
+    order = np.argsort(groups, kind="stable")
+    running = np.cumsum((weights / np.maximum(np.bincount(groups, weights), 1e-300)[groups])[order])
+    return rng.permutation(order[np.searchsorted(running, (np.arange(count) + rng.random()) / count * running[-1])])
 
 
 def keys(w: NDArray) -> NDArray:

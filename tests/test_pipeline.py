@@ -1,0 +1,251 @@
+"""The real commands at smoke size. What they claim is checked by solving their cells again."""
+
+import runpy
+import shutil
+import subprocess
+import sys
+from argparse import Namespace
+
+import numpy as np
+import pytest
+from conftest import ROOT, refusal, script
+
+import cell
+import export
+import fullwave
+import rank
+import surrogate
+from cell import PAPER
+
+# The best |T|^2 within half a degree of 0, 30, ... 330 degrees among all 81^5 cells, by an independent implementation.
+LIMIT = [0.8993, 0.8781, 0.8992, 0.9544, 0.9767, 0.9753, 0.9637, 0.9837, 0.9716, 0.9549, 0.9330, 0.9109]
+TWO_LAYERS = """unit = "mm"
+freq_ghz = 10
+period = 6
+copper_thickness = 0.035
+cross = { trace = 0.2, gap = 0.2, leg_min = 0.4, leg_max = 4, leg_step = 0.4 }
+layer = [{ thickness = 0.05, eps_r = 3 }, { copper = "cross" }, { thickness = 1.5, eps_r = 4 }, { copper = "cross" }]
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "à la carte"
+    assert "the generator's own table" in script("pipeline.py", "--size", "smoke", "--dir", folder)
+    return folder
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Run a script in this process, which spares importing torch again, and return what it printed."""
+
+    def call(name, *args):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
+        runpy.run_path(str(ROOT / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return call
+
+
+def read(path, stack=PAPER):
+    rows = np.genfromtxt(path, delimiter=",", names=True, dtype=None, encoding="utf-8", ndmin=1)
+    return rows, cell.read_cells(path, stack)
+
+
+def solved(w, freq_ghz=20.0, stack=PAPER):
+    return fullwave.solve(stack, w, freq_ghz)[0].squeeze()
+
+
+def test_the_table_holds_the_solvers_figures(run):
+    rows, w = read(run / "lut.csv")
+    assert rows.dtype.names[:8] == ("target_deg", "w1", "w2", "w3", "w4", "w5", "t2", "phase_deg")
+    assert rows["target_deg"].tolist() == list(range(0, 360, 5))
+    assert np.allclose(np.sqrt(rows["t2"]) * np.exp(1j * np.radians(rows["phase_deg"])), solved(w), atol=1e-6)
+    assert abs(cell.wrap_deg(rows["phase_deg"] - rows["target_deg"])).max() <= 2.5
+
+
+def test_polish_reaches_the_physical_limit(run, call, tmp_path):
+    call("decode.py", "--dir", run, "--table", "--out", tmp_path / "lut.npz")
+    gap = np.array(LIMIT) - read(tmp_path / "lut.csv")[0]["t2"][::6]
+    assert gap.mean() < 0.005 and gap.max() < 0.015
+
+
+def test_only_what_changed_is_redone(run, tmp_path):
+    shutil.copytree(run, copy := tmp_path / "copy")
+    assert "$ python" not in script("pipeline.py", "--size", "smoke", "--dir", copy)
+    (copy / "fullwave_1.npz").write_bytes(b"truncated")
+    (copy / "lut.csv").unlink()
+    printed = script("pipeline.py", "--size", "smoke", "--dir", copy)
+    assert [line.split()[2] for line in printed.splitlines() if line.startswith("$")] == ["fullwave.py", "decode.py"]
+    assert (copy / "lut.csv").read_text() == (run / "lut.csv").read_text()
+
+
+def test_one_phase_within_limits(run, call, tmp_path):
+    limits = ["--leg-min", 4, "--leg-max", 80, 30, 30, 30, 80]
+    call("decode.py", "--dir", run, "--phase", -60, *limits, "--out", tmp_path / "x.npz", "--sweeps", tmp_path / "x")
+    w = read(tmp_path / "x.csv")[1]
+    assert len(np.unique(w, axis=0)) == 5 and w.min() >= 4 and w[:, 1:4].max() <= 30
+    assert rank.miss_deg(solved(w), 300).max() <= 2.5 and abs(solved(w)).min() ** 2 > 0.9
+    assert np.allclose(np.loadtxt(tmp_path / "x_cst.txt", skiprows=1), w * 0.0254)
+
+
+def test_an_impossible_target_gets_the_nearest_cell(run, call):
+    printed = call("decode.py", "--dir", run, "--phase", 50, "--t2", 0.97)
+    w = np.array([printed.splitlines()[1].split()[1:6]], float)
+    assert "cannot be met" in printed and 0.75 < abs(solved(w)) ** 2 < 0.97
+
+
+def test_raw_samples_and_prediction(run, call, tmp_path):
+    (tmp_path / "targets.csv").write_text("\ufeffMy targets\r\nPhase_Deg;T2\r\n300;0,9\r\n\r\n10;0,8\r\n", "utf-8")
+    raw = ["--dir", run, "--targets", tmp_path / "targets.csv", "--samples", 50, "--raw", "--out"]
+    call("decode.py", *raw, tmp_path / "a.npz")
+    call("decode.py", *raw, tmp_path / "b.npz")
+    model = run / "surrogate_cal.pt"
+    call("surrogate.py", "predict", "--model", model, "--cells", tmp_path / "a.npz", "--out", tmp_path / "c.npz")
+    a, b, c = (cell.load_response(tmp_path / f"{name}.npz") for name in "abc")
+    assert a.w.shape == (100, 5) and np.array_equal(a.w, b.w) and np.allclose(a.t, c.t, atol=1e-3)
+    assert abs(c.t[:, 0] - solved(a.w)).mean() < 0.02
+
+
+def test_robust_designs_move_less(run, call, tmp_path):
+    common, spreads = ["--dir", run, "--phase", 190, "--t2", 0.8, "--show", 1, "--out", tmp_path / "x.npz"], []
+    for ranking in ("efficiency", "robust"):
+        call("decode.py", *common, "--rank", ranking)
+        rows, w = read(tmp_path / "x.csv")
+        boards = [rank.perturbed(PAPER, w, etch, eps) for etch in (-0.5, 0.5) for eps in (0.99, 1.01)]
+        spreads.append(max(abs(np.angle(solved(cells, 20, board) / solved(w), deg=True)) for board, cells in boards))
+    assert rows["spread_deg"][0] == pytest.approx(spreads[1], abs=1e-4) and spreads[1] < spreads[0]
+
+
+def test_ranking_by_the_worst_efficiency_over_a_band(run, call, tmp_path):
+    call(
+        "decode.py", "--dir", run, "--phase", 200, "--rank", "worst", "--band-ghz", 19, 21, "--out", tmp_path / "x.npz"
+    )
+    rows, w = read(tmp_path / "x.csv")
+    assert np.allclose(rows["worst_t2"], abs(solved(w, np.linspace(19, 21, 11))).min(1) ** 2)
+    assert (np.diff(rows["worst_t2"]) <= 0).all() and (tmp_path / "x.png").stat().st_size
+
+
+def test_band_figures_of_a_single_resonance():
+    judge = Namespace(band_ghz=np.linspace(18, 22, 81), centre=40)
+    x = (judge.band_ghz - 20) / 1.5
+    found = rank.figures(Namespace(rank="bandwidth"), lambda w: 1 / (1 - 1j * x[None]), judge, np.zeros((1, 5)))
+    assert found["bw_ghz"][0] == pytest.approx(3 * np.sqrt(10**0.1 - 1), rel=0.002)
+    assert found["ripple_ps"][0] == pytest.approx(1000 / (3 * np.pi) * (1 - 1 / (1 + x[-1] ** 2)), rel=0.02)
+
+
+def test_a_table_for_a_band_keeps_its_relative_phases_better(run, call, tmp_path):
+    options = ["--samples", 16, "--polish", 100, "--rank", "relative", "--out", tmp_path / "x.npz"]
+    call("decode.py", "--dir", run, "--table", *options)
+    lens = []
+    for path in (run / "lut.csv", tmp_path / "x.csv"):
+        rows, w = read(path)
+        lens.append(abs(np.exp(-1j * np.radians(rows["target_deg"])) @ solved(w, [19.5, 20, 20.5]) / 72).min() ** 2)
+        assert abs(cell.wrap_deg(rows["phase_deg"] - rows["target_deg"])).max() <= 2.5
+    assert lens[1] > lens[0] + 0.03
+
+
+def test_full_evaluation_has_every_baseline(run, call, tmp_path):
+    call("eval.py", "--dir", run, "--out", tmp_path / "eval.md")
+    rows = {
+        x.split("|")[1].strip(): x.split("|")[2:] for x in (tmp_path / "eval.md").read_text().splitlines() if "|" in x
+    }
+    test, model = cell.load_response(run / "test.npz"), surrogate.load(run / "surrogate_cal.pt")
+    error = abs(np.angle(model.predict(test.w) / test.t, deg=True)).mean()
+    assert float(rows["Bi-Mamba, this run"][2].split("/")[0]) == pytest.approx(error, abs=1e-3)
+    assert {"MLP, same data and time", "semianalytical + Gaussian process", "evolution on the solver"} <= set(rows)
+    assert not {tuple(w) for w in test.w} & {tuple(w) for w in cell.load_response(run / "fullwave_1.npz").w}
+
+
+def test_an_outside_solver_is_the_truth(tmp_path):
+    (stack_file := tmp_path / "board.toml").write_text(TWO_LAYERS)
+    stack, folder = cell.load_stack(stack_file), tmp_path / "run"
+    command = ["pipeline.py", "--size", "smoke", "--stack", stack_file, "--dir", folder, "--outside", 20]
+    assert "ingest.py" in script(*command) and not (folder / "lut.csv").exists()
+
+    # The user's solver: ours, on a board whose permittivity is 3% higher.
+    board, w = rank.perturbed(stack, np.loadtxt(folder / "outside_cells_1_cst.txt", skiprows=1), 0, 1.03)
+    export.write_touchstone(tmp_path / "s2p", board, w, [10.0])
+    files = sorted((tmp_path / "s2p").iterdir())
+    script("ingest.py", *files, "--stack", stack_file, "--port-mm", 0, 0, "--out", folder / "outside_1.npz")
+    assert "cannot be met" in script(*command)  # two layers do not cover 360 degrees
+    rows, w = read(folder / "lut.csv", stack)
+    listed = np.sqrt(rows["t2"]) * np.exp(1j * np.radians(rows["phase_deg"]))
+    assert abs(listed - solved(w, 10, board)).mean() < 0.2 * abs(listed - solved(w, 10, stack)).mean()
+    for row in rows:
+        poor = row["t2"] < 0.5 or abs(cell.wrap_deg(row["phase_deg"] - row["target_deg"])) > 2.5
+        assert "your solver" in row["note"] and ("missed" in row["note"] or not poor)
+
+
+def test_the_papers_recipe_over_a_band(tmp_path, call, monkeypatch):
+    def in_process(words, cwd):
+        monkeypatch.chdir(cwd)
+        monkeypatch.setattr(sys, "argv", words[1:])
+        runpy.run_path(words[1], run_name="__main__")
+        return Namespace(returncode=0)
+
+    real = subprocess.run
+    monkeypatch.setattr(
+        subprocess, "run", lambda words, **k: in_process(words, **k) if "cwd" in k else real(words, **k)
+    )
+    call("pipeline.py", "--size", "smoke", "--recipe", "paper", "--band-ghz", 19, 21, "--dir", tmp_path)
+    rows, w = read(tmp_path / "lut.csv")
+    assert np.allclose(rows["t2"], abs(solved(w)) ** 2, atol=1e-6)
+    assert surrogate.load(tmp_path / "surrogate_cal.pt").predict(w).shape == (72, 41)
+    assert len(cell.load_response(tmp_path / "fullwave_1.npz").w) == 85 and (tmp_path / "band.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("surrogate.py predict --model gone.pt --cells cells.csv", "gone.pt: No such file"),
+        ("surrogate.py predict --model half.pt --cells cells.csv", "half.pt: truncated"),
+        ("surrogate.py predict --model generator_cal.pt --cells cells.csv", "holds a generator"),
+        ("surrogate.py predict --model surrogate.pt --cells cells.csv", "w2 = 81, outside 0..80 mil"),
+        ("surrogate.py predict --model surrogate.pt --cells four.csv", "has 5 crosses"),
+        ("finetune.py --model surrogate.pt --data other.npz", "other.npz: belongs to another stack"),
+        ("finetune.py --model surrogate.pt --data fullwave_1.npz cells_1.npz", "is from surrogate"),
+        ("finetune.py --model surrogate.pt --data oblique.npz", "theta_deg = 30"),
+        ("decode.py --dir . --phase 0 --leg-min 50 --leg-max 40", "leave layer 1 no length"),
+        ("decode.py --dir . --phase 0 --leg-min 1 2", "--leg-min has 2 values"),
+        ("decode.py --dir . --phase 0 --rank worst --band-ghz 25 30", "must lie around"),
+        ("decode.py --dir . --targets percent.csv", "t2 = 90, outside 0..1"),
+    ],
+)
+def test_bad_input_gets_one_line_and_overwrites_nothing(run, call, tmp_path, monkeypatch, command, cause):
+    shutil.copytree(run, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "half.pt").write_bytes((run / "surrogate.pt").read_bytes()[:9000])
+    texts = {"cells": "w1,w2,w3,w4,w5\n1,81,1,1,1", "four": "w1,w2,w3,w4\n1,1,1,1", "percent": "phase_deg,t2\n0,90"}
+    for name, text in texts.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    arrays = {"w": np.ones((1, 5)), "freq_ghz": [20.0], "t": [[1j]]}
+    cell.save_response("other.npz", rank.perturbed(PAPER, 0, 0, 1.1)[0], "fullwave", **arrays)
+    cell.save_response("oblique.npz", PAPER, "fullwave", facts={"theta_deg": 30}, **arrays)
+    with pytest.raises(SystemExit) as stop:
+        call(*command.split(), "--out", "lut.npz")
+    assert cause in stop.value.code and "\n" not in stop.value.code
+    assert (tmp_path / "lut.npz").read_bytes() == (run / "lut.npz").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("period = 6", "period = 31", "period = 31 lets grating lobes"),
+        (', { copper = "cross" }]', "]", "2 to 9 layers"),
+    ],
+)
+def test_a_stack_that_cannot_be_designed_for_is_refused(tmp_path, old, new, cause):
+    (tmp_path / "board.toml").write_text(TWO_LAYERS.replace(old, new))
+    assert cause in refusal("pipeline.py", "--stack", "board.toml", cwd=tmp_path)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_installed_from_a_wheel(tmp_path):
+    ignore = shutil.ignore_patterns(".*", "runs", "docs", "tests", "build", "*.egg-info")
+    shutil.copytree(ROOT, tmp_path / "source", ignore=ignore)
+    install = ["install", "-q", "--no-deps", "--no-index", "--no-build-isolation", "--target", "site", "./source"]
+    subprocess.run([sys.executable, "-m", "pip", *install], cwd=tmp_path, check=True)
+    for words in ("surrogate build --size smoke --out s.pt", "select --surrogate s.pt --count 5 --out x.npz"):
+        subprocess.run([sys.executable, "-m", "metamamba", *words.split()], cwd=tmp_path / "site", check=True)
+    assert len(cell.load_response(tmp_path / "site/x.npz").w) == 5
