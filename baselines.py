@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
@@ -25,30 +26,37 @@ from rank import merit
 Predict = Callable[[NDArray], NDArray]  # w (cell, layer) -> t (cell, freq)
 
 
-def warped(stack: cell.Stack, w: NDArray) -> Tensor:
-    return 2 * circuit.warp(torch.tensor((w - stack.legs[0]) / np.ptp(stack.legs))).float() - 1
+def warped(stack: cell.Stack, w: NDArray) -> NDArray:
+    return 2 * circuit.warp(torch.tensor((w - stack.legs[0]) / np.ptp(stack.legs))).numpy() - 1
 
 
-def mlp(data: Response, seconds: float) -> Predict:
-    """Three hidden layers of 256 that fit Re t and Im t, for about `seconds`, with the same optimiser as ours."""
-    hidden = nn.Sequential(*(x for _ in range(2) for x in (nn.SiLU(), nn.Linear(256, 256, bias=False))), nn.SiLU())
-    net = nn.Sequential()
-    for name, part in (("first", nn.Linear(data.stack.depth, 256)), ("backbone", hidden)):
-        net.add_module(name, part)
-    net.append(nn.Linear(256, 2 * len(data.freq_ghz))).to(train.DEVICE)
-    x, t = train.tensors(warped(data.stack, data.w).numpy(), data.t)
+def perceptron(inputs: int, width: int, outputs: int) -> nn.Module:
+    """Three hidden layers. The middle ones go by the name that train.muon_and_adamw looks for."""
+    hidden = nn.Sequential(*(x for _ in range(2) for x in (nn.SiLU(), nn.Linear(width, width, bias=False))), nn.SiLU())
+    parts = OrderedDict(first=nn.Linear(inputs, width), backbone=hidden, last=nn.Linear(width, outputs))
+    return nn.Sequential(parts).to(train.DEVICE)
 
-    def forward(x: Tensor) -> Tensor:
-        return torch.view_as_complex(net(3 * x).unflatten(1, (-1, 2)))
+
+def mlp(data: Response, seconds: float, rng: Generator) -> Predict:
+    """Fits Re t and Im t for about `seconds`, of the solved cells and of their semianalytical neighbours.
+    One more input says which of the two models a label is from."""
+    stack, net = data.stack, perceptron(data.stack.depth + 1, 256, 2 * len(data.freq_ghz))
+    near = search.mutate(stack, data.w[rng.integers(len(data.w), size=2**17)], rng)
+    solved = train.tensors(warped(stack, data.w), data.t)
+    rough = train.tensors(warped(stack, near), layers_sa.solve(stack, near, data.freq_ghz)[0])
+
+    def forward(x: Tensor, fidelity: float) -> Tensor:
+        return torch.view_as_complex(net(nn.functional.pad(3 * x, (0, 1), value=fidelity)).unflatten(1, (-1, 2)))
 
     def loss() -> Tensor:
-        some, wanted = train.batch(512, x, t)
-        return (forward(some) - wanted).abs().mean()
+        (x, t), (x_rough, t_rough) = train.batch(128, *solved), train.batch(512, *rough)
+        return 0.3 * (forward(x, 0.3) - t).abs().mean() + (forward(x_rough, 0.0) - t_rough).abs().mean()
 
-    updates, start = train.muon_and_adamw(net, 5e-3), time.perf_counter()
+    updates = train.muon_and_adamw(net, 5e-3)
+    start = time.perf_counter()
     train.fit(net, loss, updates, 50)
     train.fit(net, loss, updates, max(50, int(50 * seconds / (time.perf_counter() - start))))
-    return lambda w: forward(warped(data.stack, w).to(train.DEVICE)).detach().cpu().numpy()
+    return lambda w: forward(train.tensors(warped(stack, w), w)[0], 0.3).detach().cpu().numpy()
 
 
 def gaussian_process(data: Response) -> Predict:
@@ -74,13 +82,18 @@ def gaussian_process(data: Response) -> Predict:
     return predict
 
 
-def surrogates(start: Any, data: Response, seconds: float) -> Iterator[tuple[str, int, Predict]]:
+def surrogates(start: Any, data: Response, seconds: float, rng: Generator) -> Iterator[tuple[str, int, Predict]]:
     """Each rival's name, the solves that it saw, and its prediction. `start` is the uncalibrated surrogate."""
-    yield "MLP, same data and time", len(data.w), mlp(data, seconds)
+    yield "MLP, same data and time", len(data.w), mlp(data, seconds, rng)
     yield "semianalytical + Gaussian process", min(4096, len(data.w)), gaussian_process(data)
     if start.recipe == "default":
         finetune.calibrate(model := deepcopy(start), data, None, table_only=True)
         yield "our circuit without its Mamba", min(circuit.MOST_ROWS, len(data.w)), model.predict
+        size, other = start.position.numel(), deepcopy(start)
+        other.backbone = perceptron(size, 128, size)
+        other.both_ways = lambda h: other.backbone(h.flatten(1)).view(h.shape)
+        finetune.calibrate(other, data, None)
+        yield "our circuit with an MLP for its Mamba", len(data.w), other.predict
 
 
 def tables(

@@ -63,7 +63,7 @@ def timed(rivals: Iterator[tuple]) -> Iterator[tuple]:
     """Each item of a lazy sequence, with the seconds that it took to make."""
     start = time.perf_counter()
     for item in rivals:
-        yield *item, time.perf_counter() - start
+        yield *item, round(time.perf_counter() - start, 1)
         start = time.perf_counter()
 
 
@@ -144,7 +144,7 @@ def main() -> None:
             count = round(0.85 * budget) if sa else budget  # the paper counts its test cells
             finetune.calibrate(smaller := deepcopy(start), data._replace(w=data.w[:count], t=data.t[:count]), sa)
             yield "Bi-Mamba", budget, smaller.predict
-        yield from [] if args.quick else baselines.surrogates(start, data, model.meta["seconds"])
+        yield from [] if args.quick else baselines.surrogates(start, data, model.meta["seconds"], rng)
 
     def error_row(name: str, solves: int, predict: Any, seconds: float) -> list:
         errors = [finetune.errors(predict(w), t) for w, t in sets]
@@ -153,10 +153,11 @@ def main() -> None:
         return [name, solves, seconds, *means, f"{errors[0][0].max():.2f} / {errors[0][1].max():.3f}", paper]
 
     budget = round(len(data.w) / 0.85) if sa else len(data.w)
-    rows = [error_row(*row) for row in [("Bi-Mamba, this run", budget, model.predict, model.meta["seconds"])]]
+    rows = [error_row("Bi-Mamba, this run", budget, model.predict, model.meta["seconds"])]
     rows += [error_row(*row) for row in timed(rivals())]
     header = "|solves|seconds|held-out selected|all efficient|worst selected|paper, selected"
-    report = [markdown("Mean error of surrogates, degrees / t2 (Tables III, IV, VI, VII)", header, rows)]
+    title = f"Mean error in degrees / t2 on {len(test.w)} and {len(fair):,} cells (Tables III, IV, VI, VII)"
+    report = [markdown(title + "; the second set found by the surrogate" * (guide is not solve), header, rows)]
 
     uniform = search.any_cells(stack, 256 * effort, rng)
     pairs = [train.tensors(uniform, layers_sa.solve(stack, uniform, freq_ghz)[0]), train.tensors(*sets[0])]
@@ -179,10 +180,9 @@ def main() -> None:
         tables += [(name, solves, solve(w), seconds) for name, solves, w, seconds in others]
     rows = []
     for name, solves, t, seconds in tables:
-        gap, near = limit[PHASES] - np.abs(t) ** 2, np.sum(miss_deg(t, PHASES) <= rank.TOLERANCE_DEG)
-        rows.append(
-            [name, solves, seconds, near, gap.mean(), gap.max(), np.abs(t).min() ** 2, np.mean(abs(t) ** 2 > 0.9)]
-        )
+        t2, near = np.abs(t) ** 2, np.sum(miss_deg(t, PHASES) <= rank.TOLERANCE_DEG)
+        gap = limit[PHASES] - t2
+        rows.append([name, solves, seconds, near, gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)])
     rows.append(["limit, by search", "", "", "", "", "", limit.min(), np.mean(limit > 0.9)])
     rows.append(["the paper's envelope", 1080, "", "", "", "", 0.8385, 0.72])
     header = "|solves|seconds|rows within 2.5 deg|mean gap to limit|worst gap|least t2|share above 0.9"

@@ -149,11 +149,11 @@ class SmoothGenerator(Generator):
         return self.head(h) @ self.basis.T
 
 
-def build_corpus(teacher: surrogate.Surrogate, count: int, rng: Rng) -> tuple[NDArray, NDArray, NDArray]:
-    """w, t, and the rows to train on, in which a cell stands as often as it should be seen."""
+def build_corpus(teacher: surrogate.Surrogate, count: int, rng: Rng) -> tuple[NDArray, ...]:
+    """Distinct cells w and t; and the w and t to train on, among which a cell stands as often as it should be seen."""
     if teacher.recipe == "paper":
         w = cell.sobol_cells(teacher.stack, count, int(rng.integers(2**31)))
-        return w, teacher.label(w), np.arange(count)
+        return (w, teacher.label(w)) * 2
     w, t = teacher.survey(min(count // 5, 200_000), count * 4 // 5, rng)
     plain = search.any_cells(teacher.stack, count // 20, rng)
     w, t = np.concatenate([w, plain]), np.concatenate([t, teacher.label(plain)])
@@ -161,7 +161,10 @@ def build_corpus(teacher: surrogate.Surrogate, count: int, rng: Rng) -> tuple[ND
     # Flat over phase and shortfall, with the bins crowded near the limit. The 20 keeps the rarest from being memorised.
     bins = search.sector(t) * 32 + np.digitize(short, [*np.arange(0.01, 0.125, 0.01), 0.16, 0.25, 0.45, 0.7, 0.9])
     weights = np.where(short > 0.16, 0.2, 1) / (np.bincount(bins)[bins] + 20)
-    return w, t, search.draw(search.sector(t), 4 * count, rng, weights)
+    rows = search.draw(search.sector(t), 4 * count, rng, weights)
+    # Few cells have exactly a given t. Blurring it by 0.7 degrees and 1%, except at the limit, lets more of them serve.
+    blur = np.minimum(20 * short[rows], 1) * (rng.standard_normal((len(rows), 2)) @ [0.005, 0.012j])
+    return w, t, w[rows], t[rows] * np.exp(blur)
 
 
 def reconstruction(model: Generator, teacher: surrogate.Surrogate, t: NDArray) -> float:
@@ -201,11 +204,11 @@ def main() -> None:
     args = parser.parse_args()
     teacher, rng, start = surrogate.load(args.surrogate), train.seeded(args.seed), time.perf_counter()
     stack = teacher.stack
-    w, t, rows = build_corpus(teacher, CORPUS[args.size], rng)
+    w, t, seen_w, seen_t = build_corpus(teacher, CORPUS[args.size], rng)
     model = (PaperGenerator if teacher.recipe == "paper" else SmoothGenerator)(stack, BACKBONES[args.size])
     best = search.envelope(t, 360)
     model.reach[:] = torch.tensor(np.max([np.roll(best, shift) for shift in (-1, 0, 1)], 0)).clamp(min=0.01)
-    teach(model.to(train.DEVICE), teacher, w[rows], t[rows], args.size)
+    teach(model.to(train.DEVICE), teacher, seen_w, seen_t, args.size)
     if args.corpus:
         arrays = {"w": w, "freq_ghz": np.array([stack.freq_ghz]), "t": t[:, None]}
         cell.save_response(args.corpus, stack, "surrogate", [args.surrogate], {"seed": args.seed}, **arrays)
