@@ -1,6 +1,6 @@
 """Design a one-sheet frequency-selective surface with the class-prior VAE of Kim and Hong, JEES 24(2), 2024.
 
-    python vae.py --pass-ghz 9.8 10.2 --stop-ghz 14 15 --out radome
+    python vae.py --pass-ghz 9.5 9.9 --stop-ghz 6.8 7.4 --out radome
     python vae.py --target curve.csv --out match
     python vae.py --report --out report
 
@@ -129,7 +129,7 @@ class VAE(nn.Module):
         return F.mse_loss(guess, u) + 0.1 * (F.cross_entropy(logits, kind) + masks + curves) + 2e-4 * kl
 
 
-def data_set(args: Namespace) -> tuple[NDArray, NDArray, NDArray]:
+def data_set(args: Namespace) -> dict[str, NDArray]:
     """Class (cell,), u (cell, 5) and r (cell, freq). The first four fifths train; the rest, drawn at random, test."""
     if not (path := args.dir / f"data_{args.cells}.npz").exists():
         from scipy.stats import qmc
@@ -139,15 +139,14 @@ def data_set(args: Namespace) -> tuple[NDArray, NDArray, NDArray]:
         u[kind % 2 == 1, 3:] = 0.5  # a loaded cross has no bars
         r = [solve(stack_for(kind[n], u[n]))[1] for n in trange(args.cells, desc="data set", leave=False, disable=None)]
         store.save(path, store.provenance(), kind=kind, u=u, r=r)
-    arrays, _ = store.load(path, "kind", "u", "r")
-    return arrays["kind"], arrays["u"], arrays["r"]
+    return store.load(path, "kind", "u", "r")[0]
 
 
 def trained(args: Namespace, prior: str, seed: int) -> VAE:
     train.seeded(seed)
     model, path = VAE(prior).to(train.DEVICE), args.dir / f"{prior}_{args.cells}_{args.steps}_{seed}.pt"
     if not path.exists():
-        kind, u, r = (x[: args.cells // 5 * 4] for x in data_set(args))
+        kind, u, r = (x[: args.cells // 5 * 4] for x in data_set(args).values())
         masks = np.array([metal(stack.layers[0], PIXEL_MM).ravel() for stack in map(stack_for, kind, u)])
         arrays = FREQ_GHZ.astype("f"), kind, u.astype("f"), r.astype("F"), masks.astype("f")
         ghz, *columns = (torch.as_tensor(x, device=train.DEVICE) for x in arrays)
@@ -168,9 +167,10 @@ def design(model: VAE, target: Tensor) -> list[tuple[int, NDArray]]:
     """Class and u from five swarms, started at the four priors and at the encoder's z; the decoder's choice first."""
     torch.manual_seed(0)
     guess, _ = model.encode(torch.tensor(np.interp(FREQ_GHZ, *target[:2, target[0].argsort()])).float())
-    z = torch.cat([model.centres.expand(4, LATENT), guess[None]])[:, None] + torch.randn(5, 64, LATENT)
+    spread = torch.linspace(0, 4, 480 if target[2].any() else 160)[:, None]  # bands often want rare, extreme shapes
+    z = torch.vstack([model.centres.expand(4, LATENT), guess])[:, None] + spread * torch.randn(5, len(spread), LATENT)
     velocity, best, least = 0 * z, z, torch.full(z.shape[:2], torch.inf)
-    for _ in range(60):
+    for _ in range(50):
         miss = miss_db(model.predict(z.flatten(0, 1), target[0]), target).view_as(least)
         best, least = torch.where((miss < least)[..., None], z, best), least.fmin(miss)
         leaders, pulls = best[range(5), least.argmin(1)], 1.5 * torch.rand(2, *z.shape)
@@ -197,7 +197,7 @@ def deliver(args: Namespace) -> None:
         return miss_db(decibels(solve(stack_for(*cell), points[0].numpy())[1]), points).item()
 
     target, model = read_target(args), trained(args, "classes", args.seed)
-    some = target[:, :: 1 + target.shape[1] // 250]  # enough to choose by; the verdict takes every point
+    some = target[:, :: 1 + target.shape[1] // 120]  # enough to choose by; the verdict takes every point
     kind, u = min(design(model, some), key=lambda cell: solved_miss(cell, some))
     stack, miss, sweep_ghz = stack_for(kind, u), solved_miss((kind, u), target), np.linspace(4.5, 15.5, 221)
     what, allowed = ("worst excess over the limits", 0) if target[2].any() else ("mean error", args.tolerance_db)
@@ -209,19 +209,20 @@ def deliver(args: Namespace) -> None:
     with plot.figure(args.out / "design.png", 10, 4.4) as drawing:
         shape = drawing.add_subplot(1, 3, 1, aspect=1, xlabel="mm; copper is orange")
         shape.pcolormesh(x := np.linspace(-7.5, 7.5, 600), x, metal(stack.layers[0], x), cmap="Oranges", vmax=1.8)
-        response = drawing.add_subplot(1, 3, (2, 3), xlabel="GHz", ylabel="dB", title=f"{name}\n{verdict}")
+        response = drawing.add_subplot(1, 3, (2, 3), xlabel="GHz", ylabel="dB")
         response.plot(*target[:2], "k.", sweep_ghz, decibels(solve(stack, sweep_ghz)).T)
         response.legend(["target reflection", "transmission", "reflection"])
+        drawing.suptitle(f"{name}\n{verdict}")
     print(f"{name}\n{verdict}\n{args.out}: stack.toml, design.png")
     raise SystemExit(0 if miss <= allowed else 3)
 
 
 def report(args: Namespace) -> None:
-    kind, _, r = data_set(args)
+    kind, _, r = data_set(args).values()
     (known, test), ghz = decibels(r).tensor_split([args.cells // 5 * 4]), torch.tensor(FREQ_GHZ).float()
     print(f"MAE in dB, {len(test)} cells: nearest training cell {torch.cdist(test, known, 1).amin(1).mean() / 56:.3f}")
     with plot.figure(args.out / "latent.png", 12, 6) as drawing:
-        for prior, half in zip(("classes", "single"), drawing.subfigures(1, 2), strict=True):
+        for prior, half in zip(("classes", "single"), np.array(drawing.subfigures(1, 2)), strict=True):
             for seed in range(args.seed, args.seed + 3):
                 z = (model := trained(args, prior, seed)).encode(test)[0]
                 cells = (design(model, torch.stack([ghz, x, 0 * x]))[0] for x in tqdm(test, leave=False, disable=None))
@@ -229,8 +230,8 @@ def report(args: Namespace) -> None:
                 errors = (F.l1_loss(db, test) for db in (model.predict(z, ghz), solved))
                 print("prior {}, seed {}: reconstruction {:.3f}, solved design {:.3f}".format(prior, seed, *errors))
             for n, axes in enumerate(half.subplots(4, 4, sharex=True, subplot_kw={"yticks": []}).flat):
-                axes.hist([z[kind[len(known) :] == c, n] for c in range(4)], 30, stacked=True)
-            half.legend(axes.containers, CLASSES, title=f"z, prior: {prior}", loc="outside lower center", ncols=2)
+                axes.hist([z[kind[len(known) :] == c, n] for c in range(4)], 30, stacked=True, histtype="stepfilled")
+            half.legend(axes.patches[::-1], CLASSES, title=f"z, prior: {prior}", loc="outside lower center", ncols=2)
     print(f"{args.out}: latent.png")
 
 
