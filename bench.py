@@ -1,9 +1,9 @@
 """Speed and memory on this machine: the scripts from a cold process, the networks, and on a GPU the kernels' peers.
 
     python bench.py --dir runs/paper                   needs a finished run of the paper's board
-    python bench.py --dir runs/paper --peer .peer      also mamba-ssm, unpacked in that folder (docs/speed.md)
+    python bench.py --dir runs/paper --peer .peer      also mamba-ssm, unpacked in that folder (docs/kernels.md)
 
-Prints each figure as it comes, and writes them to bench.csv in the run's folder; on a GPU also scan.png.
+Prints each figure as it comes, and writes them to bench_all.csv in the run's folder; on a GPU also scan.png.
 """
 
 import os
@@ -38,8 +38,15 @@ JOBS = {
     "full wave, 5,242,880 cells": "fullwave.py --cells five.npz --out x.npz",
     "surrogate, 524,288 cells": f"{PREDICT} --cells half.npz --out x.npz",
     "surrogate, 5,242,880 cells": f"{PREDICT} --cells five.npz --out x.npz",
-    "select 1,080 cells": "select.py --surrogate RUN/surrogate.pt --count 1080 --out x.npz",
-    "select 10,800 cells": "select.py --surrogate RUN/surrogate.pt --count 10800 --out x.npz",
+    **{
+        f"{command.split('.')[0]}, {count:,} cells": command.format(count)
+        for count in (1080, 10800)
+        for command in (
+            "select.py --surrogate RUN/surrogate.pt --count {} --out cells.npz",
+            "fullwave.py --cells cells.npz --out solved.npz",
+            "finetune.py --model RUN/surrogate.pt --data solved.npz --out x.pt",
+        )
+    },
     "decode one phase": "decode.py --dir RUN --phase 300",
     "36,864 raw designs": f"{RAW} --out x.npz",
     "368,640 raw designs": f"{RAW} --samples 5120 --out x.npz",
@@ -130,8 +137,8 @@ def main() -> None:
         for row in parts[args.only] if args.only else chain(*parts.values()):
             print(f"{row[0]:64}{row[1]:14,.2f} {row[2]}", flush=True)
             rows.append(row)
-    store.write_table(args.dir / "bench.csv", ["name", "value", "unit"], rows)
-    print(f"{args.dir / 'bench.csv'}: {len(rows)} figures")
+    store.write_table(out := args.dir / f"bench_{args.only or 'all'}.csv", ["name", "value", "unit"], rows)
+    print(f"{out}: {len(rows)} figures")
 
 
 if __name__ == "__main__":

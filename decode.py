@@ -123,8 +123,8 @@ def design(args: Namespace, judge: rank.Judge, w: NDArray, t: NDArray, phases: N
 def notes(t: NDArray, phases: NDArray, t2: NDArray, best_t2: float) -> list[str]:
     """Why each design misses its target, or "". With no |T|^2 asked for, poor is below 0.8 of the stack's best."""
     least, off = np.where(np.isnan(t2), max(0.5, 0.8 * best_t2), t2), miss_deg(t, phases)
-    far = [f"missed: the nearest cell is {x:.1f} deg away" if x > TOLERANCE_DEG else "" for x in off]
-    weak = [f"missed: |T|^2 stays below {x:.3g}" if abs(y) ** 2 < x else "" for x, y in zip(least, t, strict=True)]
+    far = [f"missed: the best cell near this phase is {x:.1f} deg off" if x > TOLERANCE_DEG else "" for x in off]
+    weak = [f"missed: |T|^2 is below {x:.3g}" if abs(y) ** 2 < x else "" for x, y in zip(least, t, strict=True)]
     return [a or b for a, b in zip(far, weak, strict=True)]
 
 
@@ -152,9 +152,10 @@ def options() -> Namespace:
     export.add_options(parser)
     args = parser.parse_args()
     args.top_k = args.top_k or (20 if args.top_p == 1 else 512)
-    if args.table and not args.out:
+    if args.table and not args.out and not args.raw:
         args.out = args.dir / f"lut_{args.rank}.npz".replace("_efficiency", "")
-    if args.out and args.targets and not args.raw and args.out.with_suffix(".csv").resolve() == args.targets.resolve():
+    written = args.out and (args.out if args.raw else args.out.with_suffix(".csv"))
+    if written and args.targets and written.resolve() == args.targets.resolve():
         parser.error(f"--out {args.out} would overwrite {args.targets}")
     if args.raw and not args.out or args.rank == "relative" and not args.table:
         parser.error("--raw needs --out, and --rank relative needs --table")
@@ -191,12 +192,13 @@ def main() -> None:
     w, t, target = (np.concatenate(parts) for parts in zip(*found, strict=True))
     columns = {"target_deg": phases[target], **dict(zip(cell.leg_names(stack.depth), w.T, strict=True))}
     columns |= {"t2": np.abs(t) ** 2, "phase_deg": cell.phase_deg(t), **rank.figures(args, judge.solve, judge, w)}
-    remarks = notes(t, phases[target], t2[target], proposer.reach.max().item())
+    # A table for a band gives up efficiency on purpose, so it is not held to the stack's best.
+    remarks = notes(t, phases[target], t2[target], proposer.reach.max().item() * (args.rank != "relative"))
     if any(remarks) or judge.outside:
         columns["note"] = np.array(["; ".join(filter(None, [x, judge.name * judge.outside])) for x in remarks])
 
     if args.table:
-        own_t = judge.label(own_w)
+        facts["solves"], own_t = judge.solves, judge.label(own_w)
         arrays |= {"pool_w": pool_w, "pool_t": pool_t, "own_w": own_w, "own_t": own_t}
         for name, row in (("the generator's own table", own_t), ("the final table", t)):
             t2_row, near = np.abs(row) ** 2, np.sum(miss_deg(row, phases) <= TOLERANCE_DEG)

@@ -113,7 +113,10 @@ def main() -> None:
     if model.source != "fullwave":
         raise store.BadInput(f"{folder}: was not calibrated on fullwave.py, so that solver cannot judge it")
     start, proposer = surrogate.load(folder / "surrogate.pt", stack), generator.load(folder / "generator_cal.pt", stack)
-    data = finetune.gather(model, [folder / Path(path).name for path in model.meta["data"]])
+    seen = {folder / Path(path).name: digest for path, digest in model.meta["data"].items()}
+    for path in (path for path, digest in seen.items() if store.digest(path) != digest):
+        raise store.BadInput(f"{path}: has changed since the surrogate was calibrated on it")
+    data = finetune.gather(model, list(seen))
     test, lut = finetune.gather(model, [folder / "test.npz"]), cell.load_response(folder / "lut.npz", stack)
     sa = finetune.gather(model, [folder / "sa.npz"]) if model.recipe == "paper" else None
     arrays, effort = store.load(folder / "lut.npz", "pool_w", "pool_t", "own_t")[0], 1 if size == "smoke" else 32
@@ -132,8 +135,10 @@ def main() -> None:
     found = np.concatenate([solve(cells[search.ranks(*search.by_degree(found)) < 3]), arrays["pool_t"]])
     limit, floor = search.envelope(found, 360), np.minimum(0.78, 0.9 * search.envelope(found))
     fair = search.efficient_cells(guide, stack, 64 * effort, floor, rng)[0]
-    # Only a shallow stack, all of whose efficient cells were trained on, has to make do with the selected ones.
-    fair = fair[unseen(fair)][: max(64, most // len(freq_ghz))] if unseen(fair).any() else test.w
+    caveat = "" if guide is solve else "; the second set was found by the surrogate"
+    if not unseen(fair).any():
+        fair, caveat = test.w, "; all efficient cells were trained on, so the second set repeats the first"
+    fair = fair[unseen(fair)][: max(64, most // len(freq_ghz))]
     sets = [(test.w, test.t), (fair, fullwave.solve(stack, fair, freq_ghz)[0])]
     if not unseen(test.w).all():
         raise store.BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
@@ -157,7 +162,7 @@ def main() -> None:
     rows += [error_row(*row) for row in timed(rivals())]
     header = "|solves|seconds|held-out selected|all efficient|worst selected|paper, selected"
     title = f"Mean error in degrees / t2 on {len(test.w)} and {len(fair):,} cells (Tables III, IV, VI, VII)"
-    report = [markdown(title + "; the second set found by the surrogate" * (guide is not solve), header, rows)]
+    report = [markdown(title + caveat, header, rows)]
 
     uniform = search.any_cells(stack, 256 * effort, rng)
     pairs = [train.tensors(uniform, layers_sa.solve(stack, uniform, freq_ghz)[0]), train.tensors(*sets[0])]
@@ -165,7 +170,8 @@ def main() -> None:
     with torch.no_grad():
         mse = [[surrogate.Surrogate.loss(network, *pair).item() for pair in pairs] for network in networks]
     rows = [[name, *values, paper] for (name, paper), values in zip(PAPER_MSE.items(), mse, strict=False)]
-    report.append(markdown("Test MSE (Table II)", "|semianalytical|full wave|paper", rows))
+    caveat = "" if sa else "; before calibration this surrogate is the semianalytical model, by construction"
+    report.append(markdown(f"Test MSE (Table II){caveat}", "|semianalytical|full wave|paper", rows))
 
     header = "|success by surrogate|by solver|diversity|unique|paper, by its surrogate"
     policies = sample_rows(proposer, model, solve, 0.95 * limit[PHASES], samples, folder / "diversity.png")
@@ -173,16 +179,17 @@ def main() -> None:
     losses = [generator.reconstruction(proposer, model, model.label(w)) for w in (fair, uniform)]
     report.append(markdown("Greedy L_rec", "efficient cells|any cells|paper", [[*losses, 3.9e-3]]))
 
-    tables = [("generator's own", budget, arrays["own_t"], proposer.meta["seconds"]), ("polished", "", lut.t[:, 0], "")]
+    tables = [("generator's own", budget, arrays["own_t"], proposer.meta["seconds"])]
+    tables += [("polished", budget + lut.meta["solves"], lut.t[:, 0], "")]
     if not args.quick:
         corpus = cell.load_response(folder / "corpus_cal.npz", stack)
         others = timed(baselines.tables(model, corpus, solve, budget, min(most, 16384 * effort), rng))
         tables += [(name, solves, solve(w), seconds) for name, solves, w, seconds in others]
     rows = []
     for name, solves, t, seconds in tables:
-        t2, near = np.abs(t) ** 2, np.sum(miss_deg(t, PHASES) <= rank.TOLERANCE_DEG)
-        gap = limit[PHASES] - t2
-        rows.append([name, solves, seconds, near, gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)])
+        t2, near = np.abs(t) ** 2, miss_deg(t, PHASES) <= rank.TOLERANCE_DEG
+        gap = search.envelope(found) - t2 * near  # to the best cell anywhere within the tolerance
+        rows.append([name, solves, seconds, near.sum(), gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)])
     rows.append(["limit, by search", "", "", "", "", "", limit.min(), np.mean(limit > 0.9)])
     rows.append(["the paper's envelope", 1080, "", "", "", "", 0.8385, 0.72])
     header = "|solves|seconds|rows within 2.5 deg|mean gap to limit|worst gap|least t2|share above 0.9"

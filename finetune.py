@@ -28,11 +28,13 @@ TRAINING = {"smoke": (32, 5e-3, 20), "small": (128, 5e-3, 2000), "full": (1024, 
 
 
 def gather(model: Surrogate, paths: Sequence[store.File]) -> cell.Response:
-    """The distinct cells of several response files, in order, at the model's frequencies."""
+    """The distinct cells of several response files, in order, at the model's frequencies. A repeat overrules."""
     files, t = [cell.load_response(path, model.stack) for path in paths], []
     for path, data in zip(paths, files, strict=True):
         if data.meta["source"] != files[0].meta["source"]:
             raise BadInput(f"{path}: is from {data.meta['source']}, and {paths[0]} from {files[0].meta['source']}")
+        if data.meta["source"] == "surrogate":
+            raise BadInput(f"{path}: holds a surrogate's predictions; solve its cells first")
         if data.meta.get("theta_deg"):
             raise BadInput(f"{path}: has theta_deg = {data.meta['theta_deg']:g}; the surrogate is for normal incidence")
         same = np.isclose(model.freq_ghz[:, None], data.freq_ghz, rtol=1e-6)
@@ -40,7 +42,7 @@ def gather(model: Surrogate, paths: Sequence[store.File]) -> cell.Response:
             raise BadInput(f"{path}: lacks {model.freq_ghz[same.any(1).argmin()]:g} GHz, which the model covers")
         t.append(data.t[:, same.argmax(1)])
     w = np.concatenate([data.w for data in files])
-    rows = search.distinct(w)
+    rows = (len(w) - 1 - search.distinct(w[::-1]))[::-1]
     return cell.Response(model.stack, w[rows], model.freq_ghz, np.concatenate(t)[rows], files[0].meta)
 
 
@@ -112,7 +114,8 @@ def main() -> None:
     train.seeded(args.seed)
     before = model.predict(data.w)
     apart = calibrate(model, data, gather(model, [args.rehearse]) if args.rehearse else None, args.table_only)
-    facts = {"seed": args.seed, "size": model.meta["size"], "data": args.data, "seconds": time.perf_counter() - start}
+    seen = model.meta.get("data", {}) | {path: store.digest(path) for path in args.data}  # for eval.py
+    facts = {"seed": args.seed, "size": model.meta["size"], "data": seen, "seconds": time.perf_counter() - start}
     surrogate.save(args.out, model, [args.model, args.rehearse, *args.data], **facts)
     was, now = ([e.mean() for e in errors(t, data.t[apart])] for t in (before[apart], model.predict(data.w[apart])))
     figures = f"{was[0]:.2f} deg / {was[1]:.4f} in |T|^2 became {now[0]:.2f} / {now[1]:.4f}"

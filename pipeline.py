@@ -2,14 +2,15 @@
 
     python pipeline.py                                           the paper's board, into runs/paper
     python pipeline.py --stack examples/ro4350b_28ghz.toml       your board, into runs/ro4350b_28ghz
-    python pipeline.py --band-ghz 18 22                          with a broadband surrogate
-    python pipeline.py --outside 100 --params Wk1 Wk2 ...        calibrated on 100 solves in CST or HFSS
+    python pipeline.py --band-ghz 18 22                          a broadband surrogate, into runs/paper_band
+    python pipeline.py --outside 100 --params Wk1 Wk2 ...        with 100 solves in CST or HFSS, into runs/paper_outside
 
 A step is skipped when its command, its inputs and its outputs are as they were, so after any stop, run the same
 command again. Writes surrogate_cal.pt, generator_cal.pt, lut.csv, lut.npz, the figures and eval.md.
 """
 
 import json
+import shlex
 import subprocess
 import sys
 import time
@@ -27,7 +28,21 @@ import store
 BUDGET = {"smoke": 100, "small": 8192, "full": 65536}
 SA_CELLS = {"smoke": 2048, "small": 2**19, "full": 2**19}
 HELD_OUT = 162  # test cells, as in the paper
+ROOT = Path(__file__).resolve().parent
+quoted = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
 Step = tuple[str, list[str], list[str]]  # a command; further words for it; files that it reads without naming them
+
+
+def wait_for(results: Path, cells: Path, count: int, options: list[str]) -> None:
+    """Stop with instructions, unless the user's solver has answered. Any cells will do, and a few runs may fail."""
+    if (have := len(cell.load_response(results).w) if results.exists() else 0) < 0.8 * count:
+        ingest = [str(ROOT / "ingest.py"), "EXPORTED_FILES", *options, "--port-mm", "D1", "D2", "--out", str(results)]
+        print(
+            f"\n{results} has {have} of {count} cells. Solve {cells}_cst.txt in CST or {cells}_hfss.csv in HFSS. Then:"
+        )
+        for words in (ingest, [str(ROOT / "pipeline.py"), *sys.argv[1:]]):
+            print(" ", quoted([sys.executable, *words]))
+        sys.exit(0)
 
 
 def calibration(name: str, start: str, counts: list[int], args: Namespace, band: list[str]) -> Iterator[Step]:
@@ -41,12 +56,8 @@ def calibration(name: str, start: str, counts: list[int], args: Namespace, band:
         yield select, [*sweeps, *(["--solved", *solved] if solved else [])], []
         if not outside:
             yield f"fullwave.py --cells {cells}.npz --out {results}", band, []
-        elif not (args.dir / results).exists():
-            ingest = ["python", "ingest.py", "EXPORTED_FILES", *args.naming, "--port-mm", "D1", "D2", *band]
-            print(f"\nSolve {args.dir / cells}_cst.txt in CST or {args.dir / cells}_hfss.csv in HFSS. Then run")
-            print(" ", subprocess.list2cmdline([*ingest, "--out", str(args.dir / results)]))
-            print(" ", subprocess.list2cmdline(["python", *sys.argv]))
-            sys.exit(0)
+        else:
+            wait_for(args.dir / results, args.dir / cells, count, [*args.naming, *band])
         solved.append(results)
         model = f"surrogate_{name}.pt" if n == len(counts) else f"surrogate_{results.removesuffix('.npz')}.pt"
         finetune = f"finetune.py --model {start} --data {' '.join(solved)} --seed {args.seed} --out {model}"
@@ -81,6 +92,7 @@ def steps(args: Namespace, band: list[str]) -> Iterator[Step]:
         counts = [budget] if budget <= 100 else [min(270, budget // 2), budget - min(270, budget // 2)]
         yield from calibration("own" if args.outside else "cal", "surrogate.pt", counts, args, band)
         if args.outside:
+            (args.dir / "eval.md").unlink(missing_ok=True)  # it would describe an earlier run
             yield from calibration("cal", "surrogate_own.pt", args.outside, args, band)
         yield final, [], []
         if not args.outside:
@@ -104,16 +116,14 @@ def execute(folder: Path, words: list[str], reads: list[str]) -> None:
         files = [name for name in [*words[1:], *reads, *makes] if (folder / name).is_file()]
         return json.dumps([words, {name: store.digest(folder / name) for name in files}])
 
-    shown = subprocess.list2cmdline(words)
+    shown = quoted(words)
     shown = shown if len(shown) < 200 else f"{shown[:190]} ..."
     if record.exists() and record.read_text(errors="replace") == state():
         print(f"unchanged: {shown}")
         return
     print(f"\n$ python {shown}", flush=True)
     start = time.perf_counter()
-    if code := subprocess.run(
-        [sys.executable, str(Path(__file__).with_name(words[0]).resolve()), *words[1:]], cwd=folder
-    ).returncode:
+    if code := subprocess.run([sys.executable, str(ROOT / words[0]), *words[1:]], cwd=folder).returncode:
         sys.exit(code if code > 0 else f"pipeline.py: {words[0]} was killed by signal {-code}")
     store.write_text(record, state())
     print(f"({time.perf_counter() - start:.0f} s)", flush=True)
@@ -121,7 +131,7 @@ def execute(folder: Path, words: list[str], reads: list[str]) -> None:
 
 def main() -> None:
     parser = store.parser(__doc__)
-    parser.add_argument("--dir", type=Path, help="the run's folder (runs/paper, or runs/ and the stack file's name)")
+    parser.add_argument("--dir", type=Path, help="the run's folder (default: in runs/, named after stack and options)")
     parser.add_argument("--stack", type=Path, help="stack file (default: the paper's board)")
     parser.add_argument("--size", choices=BUDGET, help="default: full on a GPU, else small")
     parser.add_argument("--recipe", choices=("default", "paper"), default="default")
@@ -147,7 +157,15 @@ def main() -> None:
     most = 1080 if args.recipe == "paper" else max(1080, fullwave.affordable(stack, 60) // len(freq_ghz))
     # A stack of two layers has few cells, and some must remain to test on.
     args.budget = min(args.budget or min(BUDGET[args.size], most), len(stack.legs) ** stack.depth // 4)
-    args.dir = args.dir or Path("runs", args.stack.stem if args.stack else "paper")
+    kinds = {
+        "smoke": args.size == "smoke",
+        "published": args.recipe == "paper",
+        "band": high > low,
+        "outside": args.outside,
+    }
+    args.dir = args.dir or Path(
+        "runs", "_".join([args.stack.stem if args.stack else "paper", *filter(kinds.get, kinds)])
+    )
     args.dir.mkdir(parents=True, exist_ok=True)
     band = ["--stack", str(args.stack.resolve())] if args.stack else []
     band += ["--freq-ghz", *map(str, freq_ghz)] if args.band_ghz else []

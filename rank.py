@@ -63,14 +63,15 @@ class Judge:
         low, high = args.band_ghz or (stack.freq_ghz * (1 - half), stack.freq_ghz * (1 + half))
         if not low <= stack.freq_ghz <= high or low == high:
             raise store.BadInput(f"--band-ghz {low:g} {high:g} must lie around the design's {stack.freq_ghz:g} GHz")
-        self.covered = model.freq_ghz[0] <= low + 1e-9 and model.freq_ghz[-1] >= high - 1e-9
+        spans = model.freq_ghz[0] <= low + 1e-9 and model.freq_ghz[-1] >= high - 1e-9
+        self.covered, self.solves = spans and np.diff(model.freq_ghz).max() <= 0.02 * stack.freq_ghz, 0
         points = np.linspace(low, high, 41 if args.rank == "bandwidth" else 5 if args.rank == "relative" else 11)
         self.band_ghz = np.unique(np.round([*points, stack.freq_ghz], 9))
         self.centre = int(np.abs(self.band_ghz - stack.freq_ghz).argmin())
         if args.rank not in ("efficiency", "robust"):
             cell.check_design(stack, "--band-ghz", self.band_ghz)
             if self.outside and not self.covered:
-                raise store.BadInput(f"your solver's results do not cover {low:g} to {high:g} GHz; see --band-ghz")
+                raise store.BadInput(f"your solver's results do not cover {low:g} to {high:g} GHz in steps of 2%")
         assert stack.cross
         self.etch = args.etch_mil * cell.MM_PER_UNIT["mil"] / stack.mm
         if args.rank == "robust" and self.etch >= min(stack.cross.trace, stack.cross.gap):
@@ -78,7 +79,7 @@ class Judge:
 
     def label(self, w: NDArray) -> NDArray:
         """t (cell,) at the design frequency."""
-        stack = self.model.stack
+        stack, self.solves = self.model.stack, self.solves + len(w) * (not self.outside)
         return self.model.label(w) if self.outside else fullwave.solve(stack, w, stack.freq_ghz)[0][:, 0]
 
     def solve(self, w: NDArray) -> NDArray:
@@ -133,8 +134,9 @@ def band_table(
 
     def grade(curve: NDArray, t: NDArray) -> tuple[NDArray, NDArray]:
         rows = search.sector(t[:, judge.centre], len(phases_deg))
-        error = np.abs(t * np.exp(-1j * (np.radians(phases_deg[rows, None]) + curve)) - 1) ** 2
-        return rows, -error.max(1)
+        field = t * np.exp(-1j * (np.radians(phases_deg[rows, None]) + curve))
+        # The real part adds to the beam. The rest goes into side lobes, so it weighs more.
+        return rows, (field.real - field.imag**2).min(1)
 
     def choose(curve: NDArray, t: NDArray) -> NDArray:
         rows, score = grade(curve, t)

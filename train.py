@@ -3,7 +3,7 @@
 import math
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from typing import Any
 
@@ -23,8 +23,10 @@ Update = Callable[[Tensor], None]  # applies the gradients, at this fraction of 
 
 def reduced(h: Tensor) -> AbstractContextManager:
     """Precision for a backbone on a GPU: bf16's range to train, fp16's finer steps (less phase noise) to infer."""
-    training = torch.is_grad_enabled() and h.is_cuda and torch.cuda.is_bf16_supported()
-    return torch.autocast("cuda", torch.bfloat16 if training else torch.float16, h.is_cuda, cache_enabled=False)
+    dtype = torch.bfloat16 if torch.is_grad_enabled() else torch.float16
+    if not h.is_cuda or not torch.cuda.is_bf16_supported(including_emulation=False):
+        return nullcontext()
+    return torch.autocast("cuda", dtype, cache_enabled=False)
 
 
 def batch(size: int, *columns: Tensor) -> list[Tensor]:
@@ -103,7 +105,7 @@ def stepper(
     with torch.cuda.graph(graph):
         value = step()
 
-    def replay() -> Tensor:
+    def replay(_: Any = step) -> Tensor:  # holding `step` keeps alive the tensors that the graph reads
         graph.replay()
         return value
 

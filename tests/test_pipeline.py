@@ -107,6 +107,12 @@ def test_raw_samples_and_prediction(run, call, tmp_path):
     assert abs(c.t[:, 0] - solved(a.w)).mean() < 0.02
 
 
+@pytest.mark.parametrize("words", ["--table --raw", "--targets x.csv --out x.npz", "--targets x.csv --raw --out x.csv"])
+def test_decode_writes_over_neither_the_table_nor_its_targets(call, words):
+    with pytest.raises(SystemExit, match="2"):
+        call("decode.py", *words.split())
+
+
 def test_robust_designs_move_less(run, call, tmp_path):
     common, spreads = ["--dir", run, "--phase", 190, "--t2", 0.8, "--show", 1, "--out", tmp_path / "x.npz"], []
     for ranking in ("efficiency", "robust"):
@@ -177,6 +183,15 @@ def test_an_outside_solver_is_the_truth(tmp_path):
         assert "your solver" in row["note"] and ("missed" in row["note"] or not poor)
 
 
+def test_too_few_outside_results_are_not_taken_for_a_round(tmp_path, capsys):
+    wait_for, path = runpy.run_path(str(ROOT / "pipeline.py"))["wait_for"], tmp_path / "outside_1.npz"
+    cell.save_response(path, PAPER, "outside", w=np.ones((20, 5)), freq_ghz=[20.0], t=np.ones((20, 1), complex))
+    wait_for(path, tmp_path, 22, [])
+    with pytest.raises(SystemExit):
+        wait_for(path, tmp_path, 60, [])
+    assert "has 20 of 60 cells" in capsys.readouterr().out
+
+
 def test_the_papers_recipe_over_a_band(tmp_path, call, monkeypatch):
     def in_process(words, cwd):
         monkeypatch.chdir(cwd)
@@ -205,6 +220,7 @@ def test_the_papers_recipe_over_a_band(tmp_path, call, monkeypatch):
         ("surrogate.py predict --model surrogate.pt --cells four.csv", "has 5 crosses"),
         ("finetune.py --model surrogate.pt --data other.npz", "other.npz: belongs to another stack"),
         ("finetune.py --model surrogate.pt --data fullwave_1.npz cells_1.npz", "is from surrogate"),
+        ("finetune.py --model surrogate.pt --data cells_1.npz", "solve its cells first"),
         ("finetune.py --model surrogate.pt --data oblique.npz", "theta_deg = 30"),
         ("decode.py --dir . --phase 0 --leg-min 50 --leg-max 40", "leave layer 1 no length"),
         ("decode.py --dir . --phase 0 --leg-min 1 2", "--leg-min has 2 values"),
