@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 import cell
@@ -460,7 +461,7 @@ class Problem:
             return xp.stack([(x[:, size:, :size] * v.mT).sum(-1) + x[:, size:, size] for x in states])
 
         # BLAS gives a small matrix to one core, so batches go side by side.
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if device == "cpu" and size < 100 else 1) as pool:
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if device == "cpu" else 1) as pool:
             results = list((pool.map if len(w) > step else map)(batch, range(0, len(w), step)))
         return np.asarray(xp.asarray(xp.concatenate(results, axis=1), device="cpu"))
 
@@ -500,6 +501,8 @@ def affordable(stack: Stack, seconds: float) -> int:
     return int(seconds * 60_000 / max(1, modes / 32) ** 2.8 / (1 + 2 * max(0, stack.depth - 5)))
 
 
+# The matrices are small, and on them numpy's and scipy's own threads only get in each other's way.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def scatter(
     stack: Stack, w: Any, freq_ghz: Any, theta_deg: float = 0, phi_deg: float = 0, pol: str = "te", refine: int = 0
 ) -> Table:
