@@ -107,7 +107,7 @@ def tables(
         return w[[merit(t, phase).argmax() for phase in range(0, 360, 5)]]
 
     def evolved(label: search.Label, count: int) -> NDArray:
-        start = search.any_cells(model.stack, count // 8, rng)
+        start = cell.any_cells(model.stack, count // 8, rng)
         return best(*search.evolve(label, model.stack, start, count - len(start), rng))
 
     yield "look-up in the generator's corpus", seen, best(corpus.w, corpus.t[:, 0])

@@ -82,7 +82,6 @@ def network_rows(run: Path) -> Iterator[Row]:
     import cell
     import fullwave
     import generator
-    import search
     import surrogate
     import train
 
@@ -94,7 +93,7 @@ def network_rows(run: Path) -> Iterator[Row]:
         return (time.perf_counter() - start) / repeats
 
     gpu, stack, freq_ghz = train.SIZE == "full", cell.PAPER, np.array([20.0])
-    w = search.any_cells(stack, 2**21 if gpu else 2**15, train.seeded(0))
+    w = cell.any_cells(stack, 2**21 if gpu else 2**15, train.seeded(0))
     yield "full wave, tables in memory", len(w) / seconds(lambda: fullwave.solve(stack, w, freq_ghz)[0]), "cells/s"
     cells, t = train.tensors(w[:1024], fullwave.solve(stack, w[:1024], freq_ghz)[0])
     surrogates = surrogate.PaperSurrogate(stack, freq_ghz, surrogate.BACKBONES[train.SIZE]), surrogate.load(run)

@@ -315,6 +315,11 @@ def load_response(path: File, expected: Stack | None = None) -> Response:
     return Response(stack, w, freq_ghz, t, meta)
 
 
+def any_cells(stack: Stack, count: int, rng: np.random.Generator) -> NDArray:
+    """`count` cells (cell, layer) drawn at random from the grid of leg lengths."""
+    return rng.choice(stack.legs, (count, stack.depth))
+
+
 def sobol_cells(stack: Stack, count: int, seed: int) -> NDArray:
     """`count` cells (cell, layer) spread evenly over the grid of leg lengths."""
     from scipy.stats import qmc

@@ -130,7 +130,7 @@ def main() -> None:
     # Where the solver is slow, the surrogate steers the two searches; all that they find is still solved.
     most = fullwave.affordable(stack, 30)
     guide, samples = solve if most > 30_000 * effort else model.label, int(np.clip(most // 360, 2, 16 * effort))
-    cells = np.concatenate([arrays["pool_w"], search.any_cells(stack, 512 * effort, rng)])
+    cells = np.concatenate([arrays["pool_w"], cell.any_cells(stack, 512 * effort, rng)])
     cells, found = search.evolve(guide, stack, cells, 16384 * effort, rng)
     found = np.concatenate([solve(cells[search.ranks(*search.by_degree(found)) < 3]), arrays["pool_t"]])
     limit, floor = search.envelope(found, 360), np.minimum(0.78, 0.9 * search.envelope(found))
@@ -164,7 +164,7 @@ def main() -> None:
     title = f"Mean error in degrees / t2 on {len(test.w)} and {len(fair):,} cells (Tables III, IV, VI, VII)"
     report = [markdown(title + caveat, header, rows)]
 
-    uniform = search.any_cells(stack, 256 * effort, rng)
+    uniform = cell.any_cells(stack, 256 * effort, rng)
     pairs = [train.tensors(uniform, layers_sa.solve(stack, uniform, freq_ghz)[0]), train.tensors(*sets[0])]
     networks = [start, model, *([] if args.quick else [surrogate.pretrain(data, size)])]
     with torch.no_grad():

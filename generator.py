@@ -155,7 +155,7 @@ def build_corpus(teacher: surrogate.Surrogate, count: int, rng: Rng) -> tuple[ND
         w = cell.sobol_cells(teacher.stack, count, int(rng.integers(2**31)))
         return (w, teacher.label(w)) * 2
     w, t = teacher.survey(min(count // 5, 200_000), count * 4 // 5, rng)
-    plain = search.any_cells(teacher.stack, count // 20, rng)
+    plain = cell.any_cells(teacher.stack, count // 20, rng)
     w, t = np.concatenate([w, plain]), np.concatenate([t, teacher.label(plain)])
     short = 1 - np.abs(t) ** 2 / search.envelope(t, 360)[search.sector(t, 360)]
     # Flat over phase and shortfall, with the bins crowded near the limit. The 20 keeps the rarest from being memorised.

@@ -167,7 +167,7 @@ def main() -> None:
     parser = store.parser(__doc__)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--cells", help=".npz, or .csv with columns w1..wN")
-    source.add_argument("--count", type=store.within(1, cell.MAX_CELLS, int), help="this many Sobol-sampled cells")
+    source.add_argument("--count", type=store.within(1, cell.MAX_CELLS, int), help="this many random cells")
     parser.add_argument("--stack", help="stack file (default: the paper's board)")
     parser.add_argument("--freq-ghz", type=cell.FREQ_GHZ, nargs="+", help="default: the stack's frequency")
     parser.add_argument("--seed", type=store.SEED, default=0)
@@ -176,7 +176,8 @@ def main() -> None:
     stack = cell.load_stack(args.stack)
     freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
     coupling(stack, freq_ghz.max())  # refuses an unsuitable stack before any work
-    w = cell.read_cells(args.cells, stack) if args.cells else cell.sobol_cells(stack, args.count, args.seed)
+    rng = np.random.default_rng(args.seed)
+    w = cell.read_cells(args.cells, stack) if args.cells else cell.any_cells(stack, args.count, rng)
     cell.check_size(len(w), len(freq_ghz))
     t, r = solve(stack, w, freq_ghz)
     cell.save_response(

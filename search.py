@@ -100,10 +100,6 @@ def evolve(
     return w, t
 
 
-def any_cells(stack: Stack, count: int, rng: Generator) -> NDArray:
-    return rng.choice(stack.legs, (count, stack.depth))
-
-
 def efficient_cells(
     label: Label, stack: Stack, count: int, floor_t2: NDArray, rng: Generator
 ) -> tuple[NDArray, NDArray]:

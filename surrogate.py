@@ -90,7 +90,7 @@ class Surrogate(nn.Module):
         def rough(w: NDArray) -> NDArray:
             return layers_sa.solve(self.stack, w, self.stack.freq_ghz)[0][:, 0]
 
-        start = search.any_cells(self.stack, min(count, 8192), rng)
+        start = cell.any_cells(self.stack, min(count, 8192), rng)
         reach = search.envelope(search.evolve(rough, self.stack, start, 6 * start.size, rng)[1])
         w, _ = search.efficient_cells(rough, self.stack, count, 0.72 * np.minimum(reach, 0.9), rng)
         return search.evolve(self.label, self.stack, w, solves, rng, keep=max(200, solves // 50))

@@ -14,7 +14,6 @@ import fullwave
 import generator
 import layers_sa
 import rank
-import search
 import store
 import surrogate
 import train
@@ -158,7 +157,7 @@ def test_fit_keeps_the_best_weights_and_stops_on_nan():
 
 def test_the_papers_metrics_against_their_definitions():
     metrics, rng = runpy.run_path(str(ROOT / "eval.py")), np.random.default_rng(0)
-    w = search.any_cells(PAPER, 30, rng)
+    w = cell.any_cells(PAPER, 30, rng)
     assert metrics["diversity"](w) == pytest.approx(
         np.mean([abs(a - b).mean() for i, a in enumerate(w) for b in w[:i]])
     )

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+import cell
 import layers_sa
 import search
 from cell import PAPER
@@ -25,7 +26,7 @@ def everything():
 
 def test_evolution_finds_the_envelope_with_a_twentieth_of_the_cells(everything):
     rng, seen = np.random.default_rng(0), []
-    start = search.any_cells(COARSE, 8000, rng)
+    start = cell.any_cells(COARSE, 8000, rng)
     w, t = search.evolve(lambda w: seen.append(len(w)) or label(w), COARSE, start, 60_000, rng)
     assert sum(seen) <= 68_000 and np.array_equal(t, label(w)) and len(np.unique(w, axis=0)) == len(w)
     assert (search.envelope(everything[1]) - search.envelope(t)).mean() < 0.005
