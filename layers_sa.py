@@ -32,7 +32,7 @@ INNER_R = (
 )
 PAPER_LOADS = ((FACE_R, FACE_X), *((r, INNER_X) for r in INNER_R), (FACE_R, FACE_X))
 LOAD_POINTS = 24  # single-layer solves per cross, where loads are extracted
-CHUNK = 4096  # cells whose matrices fit the processor's cache
+CHUNK = 1024  # cells whose matrices fit the processor's cache
 
 
 def is_paper(stack: Stack) -> bool:
