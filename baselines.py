@@ -21,7 +21,7 @@ import search
 import surrogate
 import train
 from cell import Response
-from rank import merit
+from rank import TABLE_DEG, merit
 
 Predict = Callable[[NDArray], NDArray]  # w (cell, layer) -> t (cell, freq)
 
@@ -104,7 +104,7 @@ def tables(
     """Each rival's name, the solves that it saw, and its table w (72, layer)."""
 
     def best(w: NDArray, t: NDArray) -> NDArray:
-        return w[[merit(t, phase).argmax() for phase in range(0, 360, 5)]]
+        return w[[merit(t, phase).argmax() for phase in TABLE_DEG.tolist()]]
 
     def evolved(label: search.Label, count: int) -> NDArray:
         start = cell.any_cells(model.stack, count // 8, rng)

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from matplotlib.figure import Figure
 from torch import Tensor
 from triton.testing import do_bench, do_bench_cudagraph
 
 import kernels
 from mamba import Backbone
+from plot import figure
 from train import DEVICE, PAPER_BACKBONE, adamw, reduced, stepper
 
 SHAPES = {"surrogate": (2048, 5), "generator": (1024, 7), "inference": (16384, 5), "decoding": (16384, 7)}  # batch, L
@@ -123,8 +123,8 @@ def scan_rows(folder: str | None, plot: str) -> Iterator[tuple[str, float, str]]
     times = [scan_times(folder, *case) for case in cases]
     for (L, H, P, N), found in zip(cases, times, strict=True):
         yield from ((f"scan {TOKENS // L} x {L}, {H} heads of {P}, state {N}: {k}", t, "us") for k, t in found.items())
-    axes = (figure := Figure(layout="constrained")).add_subplot(xlabel="length", ylabel="forward + backward (µs)")
-    for name in times[0]:
-        axes.loglog(LENGTHS, [found[name] for found in times[: len(LENGTHS)]], "o-", label=name)
-    axes.legend(title=f"Scan of {TOKENS:,} tokens, {torch.cuda.get_device_name()}")
-    figure.savefig(plot, dpi=150)
+    with figure(plot, 6.4, 4.8, dpi=150) as drawing:
+        axes = drawing.add_subplot(xlabel="length", ylabel="forward + backward (µs)")
+        for name in times[0]:
+            axes.loglog(LENGTHS, [found[name] for found in times[: len(LENGTHS)]], "o-", label=name)
+        axes.legend(title=f"Scan of {TOKENS:,} tokens, {torch.cuda.get_device_name()}")

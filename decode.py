@@ -24,10 +24,9 @@ import search
 import store
 import surrogate
 import train
-from rank import TOLERANCE_DEG, merit, miss_deg
+from rank import TABLE_DEG, TOLERANCE_DEG, merit, miss_deg
 from store import BadInput
 
-TABLE_DEG = np.arange(0.0, 360, 5)
 VERIFIED = 64  # of each target's samples, the surrogate's best go to the solver
 
 
@@ -47,7 +46,7 @@ def leg_limits(args: Namespace, stack: cell.Stack) -> NDArray:
 def read_targets(args: Namespace) -> tuple[NDArray, NDArray]:
     """Phases in degrees and |T|^2, each (target,). NaN asks for as much as there is."""
     if not args.targets:
-        phases = TABLE_DEG if args.table else np.array([args.phase % 360])
+        phases = TABLE_DEG.astype(float) if args.table else np.array([args.phase % 360])
         return phases, np.full(len(phases), args.t2)
     header, rows = store.read_table(args.targets, lambda names: "phase_deg" in names, "the columns phase_deg and t2")
     if "t2" not in header and len(names := [name for name in header if name]) > 1:
@@ -100,7 +99,7 @@ def verify(
     return w[rows], t[rows], best[:, 0]
 
 
-def shortlist(w: NDArray, t: NDArray, phase: float, least_t2: float, count: int) -> NDArray:
+def shortlist(t: NDArray, phase: float, least_t2: float, count: int) -> NDArray:
     """Up to `count` of the cells that meet a target, spread from the best to the worst; or else the nearest cell."""
     order = np.argsort(-merit(t, phase))
     least_t2 = 0.95 * np.abs(t[order[0]]) ** 2 if np.isnan(least_t2) else least_t2
@@ -109,9 +108,9 @@ def shortlist(w: NDArray, t: NDArray, phase: float, least_t2: float, count: int)
 
 
 def design(args: Namespace, judge: rank.Judge, w: NDArray, t: NDArray, phases: NDArray, t2: NDArray) -> tuple:
-    """The best of the judged cells for each target: w, t, which target each serves, and further columns."""
+    """The best of the judged cells for each target: w, t, and which target each serves."""
     count = len(w) if args.rank == "efficiency" else 32 if args.table else 128
-    lists = [shortlist(w, t, phase, least, count) for phase, least in zip(phases, t2, strict=True)]
+    lists = [shortlist(t, phase, least, count) for phase, least in zip(phases, t2, strict=True)]
     rows, target = np.concatenate(lists), np.repeat(np.arange(len(lists)), [len(x) for x in lists])
     score = merit(t[rows], phases[target]) if args.rank == "efficiency" else rank.screen(args, judge, w[rows])
     places = search.ranks(target, score)

@@ -29,7 +29,7 @@ import search
 import store
 import surrogate
 import train
-from rank import miss_deg
+from rank import TABLE_DEG, miss_deg
 
 # From Nissan et al., arXiv:2603.03877. Tables III, IV, VI and VII: by solves, at 20 GHz and over the band.
 PAPER_ERRORS = {
@@ -46,7 +46,6 @@ PAPER_POLICIES = {  # Table V, by (top-k, top-p)
     (512, 0.9): "0.834, 5.37, 378",
     (512, 0.95): "0.818, 5.47, 366",
 }
-PHASES = np.arange(0, 360, 5)
 
 
 def markdown(title: str, header: str, rows: Iterable[Iterable[Any]]) -> str:
@@ -68,8 +67,8 @@ def timed(rivals: Iterator[tuple]) -> Iterator[tuple]:
 
 
 def successes(t: NDArray, t2: NDArray) -> NDArray:
-    """The paper's eq. 8, for samples t (target, sample) aimed at PHASES and t2 (target,)."""
-    return (miss_deg(t, PHASES[:, None]) <= 5) & (np.abs(t) ** 2 >= 0.95 * t2[:, None])
+    """The paper's eq. 8, for samples t (target, sample) aimed at TABLE_DEG and t2 (target,)."""
+    return (miss_deg(t, TABLE_DEG[:, None]) <= 5) & (np.abs(t) ** 2 >= 0.95 * t2[:, None])
 
 
 def diversity(tokens: NDArray) -> float:
@@ -80,7 +79,7 @@ def diversity(tokens: NDArray) -> float:
 
 def sample_rows(proposer: Any, model: Any, solve: search.Label, t2: NDArray, samples: int, png: Path) -> Iterator[list]:
     for (top_k, top_p), paper in PAPER_POLICIES.items():
-        w = proposer.sample(np.sqrt(t2) * np.exp(1j * np.radians(PHASES)), samples, top_k, top_p)
+        w = proposer.sample(np.sqrt(t2) * np.exp(1j * np.radians(TABLE_DEG)), samples, top_k, top_p)
         flat = w.reshape(-1, w.shape[2])
         believed, true = (successes(label(flat).reshape(len(w), -1), t2) for label in (model.label, solve))
         good = [cells[rows] for cells, rows in zip(w, true, strict=True)]
@@ -95,8 +94,8 @@ def sample_rows(proposer: Any, model: Any, solve: search.Label, t2: NDArray, sam
 def angle_rows(lut: cell.Response) -> Iterator[list]:
     for theta, pol in ((theta, pol) for theta in (15, 30, 45) for pol in ("te", "tm")):
         t = fullwave.solve(lut.stack, lut.w, lut.freq_ghz, theta, 0, pol)[0]
-        field, t2 = rank.coherent(t, PHASES)[0], np.abs(t) ** 2
-        off = miss_deg(t / field, PHASES[:, None])
+        field, t2 = rank.coherent(t, TABLE_DEG)[0], np.abs(t) ** 2
+        off = miss_deg(t / field, TABLE_DEG[:, None])
         yield [theta, pol, t2.mean(), t2.min(), np.sqrt(np.mean(off**2)), off.max(), abs(field) ** 2]
 
 
@@ -124,9 +123,6 @@ def main() -> None:
     def solve(w: NDArray) -> NDArray:
         return fullwave.solve(stack, w, stack.freq_ghz)[0][:, 0]
 
-    def unseen(w: NDArray) -> NDArray:
-        return ~np.isin(search.keys(w), search.keys(data.w))
-
     # Where the solver is slow, the surrogate steers the two searches; all that they find is still solved.
     most = fullwave.affordable(stack, 30)
     guide, samples = solve if most > 30_000 * effort else model.label, int(np.clip(most // 360, 2, 16 * effort))
@@ -136,11 +132,12 @@ def main() -> None:
     limit, floor = search.envelope(found, 360), np.minimum(0.78, 0.9 * search.envelope(found))
     fair = search.efficient_cells(guide, stack, 64 * effort, floor, rng)[0]
     caveat = "" if guide is solve else "; the second set was found by the surrogate"
-    if not unseen(fair).any():
+    fair = fair[search.unseen(fair, data.w)]
+    if not len(fair):
         fair, caveat = test.w, "; all efficient cells were trained on, so the second set repeats the first"
-    fair = fair[unseen(fair)][: max(64, most // len(freq_ghz))]
+    fair = fair[: max(64, most // len(freq_ghz))]
     sets = [(test.w, test.t), (fair, fullwave.solve(stack, fair, freq_ghz)[0])]
-    if not unseen(test.w).all():
+    if not search.unseen(test.w, data.w).all():
         raise store.BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
 
     def rivals() -> Iterator[tuple]:
@@ -174,7 +171,7 @@ def main() -> None:
     report.append(markdown(f"Test MSE (Table II){caveat}", "|semianalytical|full wave|paper", rows))
 
     header = "|success by surrogate|by solver|diversity|unique|paper, by its surrogate"
-    policies = sample_rows(proposer, model, solve, 0.95 * limit[PHASES], samples, folder / "diversity.png")
+    policies = sample_rows(proposer, model, solve, 0.95 * limit[TABLE_DEG], samples, folder / "diversity.png")
     report.append(markdown(f"{samples} raw samples at 0.95 of the limit (Table V)", header, policies))
     losses = [generator.reconstruction(proposer, model, model.label(w)) for w in (fair, uniform)]
     report.append(markdown("Greedy L_rec", "efficient cells|any cells|paper", [[*losses, 3.9e-3]]))
@@ -187,7 +184,7 @@ def main() -> None:
         tables += [(name, solves, solve(w), seconds) for name, solves, w, seconds in others]
     rows = []
     for name, solves, t, seconds in tables:
-        t2, near = np.abs(t) ** 2, miss_deg(t, PHASES) <= rank.TOLERANCE_DEG
+        t2, near = np.abs(t) ** 2, miss_deg(t, TABLE_DEG) <= rank.TOLERANCE_DEG
         gap = search.envelope(found) - t2 * near  # to the best cell anywhere within the tolerance
         rows.append([name, solves, seconds, near.sum(), gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)])
     rows.append(["limit, by search", "", "", "", "", "", limit.min(), np.mean(limit > 0.9)])

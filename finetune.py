@@ -66,7 +66,7 @@ def fit_circuit(model: CircuitSurrogate, learn: Sequence[Tensor], apart: Sequenc
 def fit_paper(model: Surrogate, learn: Sequence[Tensor], apart: Sequence[Tensor], sa: cell.Response, size: str) -> None:
     """The paper's eq. 7: 100 epochs of full-wave batches of 128, with 1,024 rehearsed cells for every two."""
     w, t = train.tensors(sa.w, sa.t)
-    kept, gain = max(1, min(4096, len(w) // 8)), surrogate.PRETRAINING[size][1] / 1e-3
+    kept, gain = surrogate.kept_apart(len(w)), surrogate.PRETRAINING[size][1] / 1e-3
     heads = [p for name, p in model.named_parameters() if name.startswith("heads")]
     rest = [p for name, p in model.named_parameters() if not name.startswith("heads")]
     updates, epoch = [train.adamw(rest, 1e-4 * gain), train.adamw(heads, 5e-4 * gain, 1e-4)], -(-len(learn[0]) // 128)

@@ -148,29 +148,31 @@ def lay_out(args: Namespace, stack: cell.Stack) -> tuple[Lens, NDArray, NDArray]
 
 def draw(path: Path, board: artwork.Board, t: NDArray, cuts: NDArray, band: NDArray) -> None:
     from matplotlib.collections import PolyCollection
-    from matplotlib.figure import Figure
 
-    figure, stack = Figure(figsize=(11, 9), layout="constrained"), board.stack
-    (layout, phases), (pattern, sweep) = figure.subplots(2, 2, height_ratios=(3, 2))
-    first = [layer.kind for layer in stack.layers if isinstance(layer, cell.Sheet)].index("cross")
-    loops, reach = artwork.copper(board)[first], 1.5 * max(stack.period) * stack.mm
-    zoom = layout.inset_axes((0.74, 0.01, 0.25, 0.25), aspect="equal", anchor="SE", xticks=[], yticks=[])
-    zoom.set(xlim=(-reach, reach), ylim=(-reach, reach))
-    for axes in (layout, zoom):
-        axes.add_collection(PolyCollection(loops, color="#7a3000", linewidth=0.15, snap=False))
-    squares = artwork.centres(stack, board.filled)[:, None] + SQUARE * stack.period * stack.mm / 2
-    tiles = PolyCollection(squares, array=cell.phase_deg(t), cmap="twilight", clim=(0, 360), edgecolor="face")
-    figure.colorbar(phases.add_collection(tiles), ticks=range(0, 361, 90), shrink=0.8)
-    for axes, title in ((layout, f"Copper L{first + 1}, from the lit side"), (phases, "Phase delay (degrees)")):
-        axes.fill(*board.edge.T, fill=False, linewidth=0.8)
-        axes.set(title=title, xlabel="x (mm)", ylabel="y (mm)", aspect="equal")
-    pattern.plot(cuts[:, 0], cuts[:, 1:], linewidth=1, label=["in the plane of the beam", "across it"])
-    pattern.set(xlabel="Angle (degrees)", ylabel="Predicted gain (dBi)", ylim=cuts[:, 1:].max() + np.array([-50, 3]))
-    pattern.legend(loc="upper left", fontsize="small")
-    sweep.plot(*band.T, marker="o")
-    sweep.set(xlabel="Frequency (GHz)", ylabel="Predicted gain (dBi)")
-    with store.atomic(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=150)
+    import plot
+
+    stack = board.stack
+    with plot.figure(path, 11, 9, dpi=150) as figure:
+        (layout, phases), (pattern, sweep) = figure.subplots(2, 2, height_ratios=(3, 2))
+        first = [layer.kind for layer in stack.layers if isinstance(layer, cell.Sheet)].index("cross")
+        loops, reach = artwork.copper(board)[first], 1.5 * max(stack.period) * stack.mm
+        zoom = layout.inset_axes((0.74, 0.01, 0.25, 0.25), aspect="equal", anchor="SE", xticks=[], yticks=[])
+        zoom.set(xlim=(-reach, reach), ylim=(-reach, reach))
+        for axes in (layout, zoom):
+            axes.add_collection(PolyCollection(loops, color="#7a3000", linewidth=0.15, snap=False))
+        squares = artwork.centres(stack, board.filled)[:, None] + SQUARE * stack.period * stack.mm / 2
+        tiles = PolyCollection(squares, array=cell.phase_deg(t), cmap="twilight", clim=(0, 360), edgecolor="face")
+        figure.colorbar(phases.add_collection(tiles), ticks=range(0, 361, 90), shrink=0.8)
+        for axes, title in ((layout, f"Copper L{first + 1}, from the lit side"), (phases, "Phase delay (degrees)")):
+            axes.fill(*board.edge.T, fill=False, linewidth=0.8)
+            axes.set(title=title, xlabel="x (mm)", ylabel="y (mm)", aspect="equal")
+        pattern.plot(cuts[:, 0], cuts[:, 1:], linewidth=1, label=["in the plane of the beam", "across it"])
+        pattern.set(
+            xlabel="Angle (degrees)", ylabel="Predicted gain (dBi)", ylim=cuts[:, 1:].max() + np.array([-50, 3])
+        )
+        pattern.legend(loc="upper left", fontsize="small")
+        sweep.plot(*band.T, marker="o")
+        sweep.set(xlabel="Frequency (GHz)", ylabel="Predicted gain (dBi)")
 
 
 def arguments() -> Namespace:

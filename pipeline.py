@@ -71,10 +71,8 @@ def steps(args: Namespace, band: list[str]) -> Iterator[Step]:
     test = f"select.py --count {HELD_OUT} --seed {args.seed} --out test_cells.npz"
     solve_test: Step = "fullwave.py --cells test_cells.npz --out test.npz", band, []
     if args.recipe == "paper":
-        count, first = (
-            SA_CELLS[args.size] // (8 if args.band_ghz else 1),
-            "--surrogate surrogate.pt --generator generator.pt",
-        )
+        count = SA_CELLS[args.size] // (8 if args.band_ghz else 1)
+        first = "--surrogate surrogate.pt --generator generator.pt"
         yield f"layers_sa.py --count {count} --seed {args.seed} --out sa.npz", band, []
         yield f"surrogate.py train --data sa.npz {sized} --out surrogate.pt", [], []
         yield f"generator.py --surrogate surrogate.pt {sized} --out generator.pt", [], []

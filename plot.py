@@ -16,11 +16,11 @@ T2 = "$|T|^2$"
 
 
 @contextmanager
-def figure(path: File, width_inch: float, height_inch: float) -> Iterator[Figure]:
+def figure(path: File, width_inch: float, height_inch: float, dpi: int = 110) -> Iterator[Figure]:
     drawing = Figure((width_inch, height_inch), layout="constrained")
     yield drawing
     with store.atomic(path) as scratch:
-        drawing.savefig(scratch, format="png", dpi=110)
+        drawing.savefig(scratch, format="png", dpi=dpi)
 
 
 def table(path: File, tables: dict[str, Any], judge: str, limit_t2: NDArray | None = None) -> None:

@@ -16,6 +16,7 @@ import store
 from cell import Slab, Stack
 from surrogate import Surrogate
 
+TABLE_DEG = np.arange(0, 360, 5)  # the targets of a table's rows
 TOLERANCE_DEG = 2.5
 # What each ranking goes by: a column of `figures`, and whether more of it is better.
 RANKS = {"bandwidth": ("bw_ghz", 1), "worst": ("worst_t2", 1), "delay": ("ripple_ps", -1), "robust": ("spread_deg", -1)}

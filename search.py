@@ -57,6 +57,11 @@ def distinct(w: NDArray) -> NDArray:
     return np.sort(np.unique(keys(w), return_index=True)[1])
 
 
+def unseen(w: NDArray, seen: NDArray) -> NDArray:
+    """Which cells (cell,) are not among `seen`."""
+    return ~np.isin(keys(w), keys(seen))
+
+
 def mutate(stack: Stack, w: NDArray, rng: Generator) -> NDArray:
     """A neighbour of each cell, near or far, with about half its layers changed."""
     tokens, vocabulary = stack.tokens(w), len(stack.legs)

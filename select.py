@@ -105,9 +105,9 @@ else:
             raise store.BadInput(f"{args.surrogate}: is the paper's network, which selects with --generator")
         else:
             w = candidates(model, max(min(6000, 20 * args.count), 2 * args.count), rng)
-        if not np.any(~np.isin(search.keys(w), search.keys(solved))):  # a shallow stack runs out of efficient cells
+        if not search.unseen(w, solved).any():  # a shallow stack runs out of efficient cells
             w = np.unique(cell.any_cells(stack, 4 * args.count, rng), axis=0)
-        w = w[~np.isin(search.keys(w), search.keys(solved))]
+        w = w[search.unseen(w, solved)]
         # Past what the circuit's fit can take in, any efficient cell is as good as another.
         if not args.generator and (first := min(args.count, len(w), circuit.MOST_ROWS - len(solved))) > 0:
             chosen = informative(model, w[:6000], solved, first, rng)

@@ -151,10 +151,15 @@ class CircuitSurrogate(Surrogate):
         return (torch.view_as_real(self(w) - t).square().sum(-1) + 1e-7).sqrt().mean()
 
 
+def kept_apart(cells: int) -> int:
+    """How many cells at the end of a pre-training set are for validation, in pre-training and rehearsal alike."""
+    return max(1, min(4096, cells // 8))
+
+
 def pretrain(data: cell.Response, size: str) -> Surrogate:
     """The paper's network, trained from scratch. Each epoch is judged on up to 4,096 cells that are kept apart."""
     model = PaperSurrogate(data.stack, data.freq_ghz, BACKBONES[size]).to(train.DEVICE)
-    (w, t), apart = train.tensors(data.w, data.t), max(1, min(4096, len(data.w) // 8))
+    (w, t), apart = train.tensors(data.w, data.t), kept_apart(len(data.w))
     batch, rate, steps, schedule = PRETRAINING[size]
     steps, model.source = min(steps, 2 * len(w)), data.meta["source"]
 
