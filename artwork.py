@@ -137,6 +137,9 @@ def write_dxf(path: Path, layers: dict[str, list[NDArray]]) -> None:
         for loop in loops:
             polyline = drawing.modelspace().add_lwpolyline([], close=True, dxfattribs={"layer": name})
             polyline.lwpoints.set(np.hstack([loop.round(DIGITS), np.zeros((len(loop), 3))]))  # adding points is slow
+    edge = layers["OUTLINE"][0]  # ezdxf works out neither the extents nor a view
+    drawing.modelspace().reset_extents((*edge.min(0), 0), (*edge.max(0), 0))
+    drawing.set_modelspace_vport(1.1 * np.ptp(edge))
     with store.atomic(path) as scratch:
         drawing.saveas(scratch)
 

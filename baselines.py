@@ -52,12 +52,12 @@ def mlp(data: Response, seconds: float, rng: Generator) -> Predict:
         (x, t), (x_rough, t_rough) = train.batch(128, *solved), train.batch(512, *rough)
         return 0.3 * (forward(x, 0.3) - t).abs().mean() + (forward(x_rough, 0.0) - t_rough).abs().mean()
 
-    updates, took = train.muon_and_adamw(net, 5e-3), []
+    optimisers, took = train.muon_and_adamw(net, 5e-3), []
     for steps in (10, 10, 110):  # the first warms up, and the difference of the others is the time of 100 steps
         start = time.perf_counter()
-        train.fit(net, loss, updates, steps)
+        train.fit(net, loss, optimisers, steps)
         took.append(time.perf_counter() - start)
-    train.fit(net, loss, updates, int(100 * seconds / max(took[2] - took[1], took[2] / 10)) + 1)
+    train.fit(net, loss, optimisers, int(100 * seconds / max(took[2] - took[1], took[2] / 10)) + 1)
     return lambda w: forward(train.tensors(warped(stack, w), w)[0], 0.3).detach().cpu().numpy()
 
 

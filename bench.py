@@ -77,8 +77,6 @@ def script_rows(run: Path, scratch: Path) -> Iterator[Row]:
 
 def network_rows(run: Path) -> Iterator[Row]:
     """Both recipes' networks at this machine's default size, through the functions that the scripts call."""
-    import torch
-
     import cell
     import fullwave
     import generator
@@ -101,19 +99,20 @@ def network_rows(run: Path) -> Iterator[Row]:
         proposer, name = network(stack, generator.BACKBONES[train.SIZE]).to(train.DEVICE), f"{model.recipe} recipe"
         losses = partial(model.to(train.DEVICE).loss, cells, t), partial(proposer.loss, cells.long(), t[:, 0])
         for kind, net, loss in zip(("surrogate", "generator"), (model, proposer), losses, strict=True):
-            updates = (
-                [train.adamw(net.parameters(), 1e-4)] if net.recipe == "paper" else train.muon_and_adamw(net, 1e-4)
-            )
-            step = train.stepper(net, loss, updates, torch.ones((), device=train.DEVICE))
+            paper = net.recipe == "paper"
+            optimisers = [train.adamw(net.parameters(), 1e-4)] if paper else train.muon_and_adamw(net, 1e-4)
+            step = train.stepper(net, loss, optimisers)
             yield f"{name}, {kind} step of 1,024", 1000 * seconds(step, 100 if gpu else 10), "ms"
         yield f"{name}, surrogate", len(w) / seconds(partial(model.predict, w)), "cells/s"
         yield f"{name}, generator", len(w) / seconds(partial(proposer.sample, np.ones(64), len(w) // 64)), "designs/s"
 
 
 def kernel_rows(peer: str | None, plot: Path) -> Iterator[Row]:
-    import train
+    import torch
 
-    if train.SIZE == "full":
+    import kernels
+
+    if torch.cuda.is_available() and kernels.backend(torch.zeros(1).cuda()) is not kernels.twin:
         import bench_gpu
 
         yield from (row for job in bench_gpu.SHAPES for row in bench_gpu.backbone_rows(peer, job))

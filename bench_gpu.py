@@ -91,12 +91,13 @@ def backbone_rows(folder: str | None, job: str) -> Iterator[tuple[str, float, st
             yield f"{job}: {name}", 1e3 * len(h) / do_bench_cudagraph(partial(work, h), rep=200), "sequences/s"
             continue
         loss = partial(lambda work: F.mse_loss(work(h), seed), work)
+        h.grad = None  # the last rival's would count as held
         torch.cuda.reset_peak_memory_stats()
         held = torch.cuda.memory_allocated() - sum(p.nbytes for p in model.parameters())
-        step = stepper(model, loss, updates := [adamw(model.parameters(), 1e-4)], h.new_ones(()))
+        step = stepper(model, loss, [adamw(model.parameters(), 1e-4)])
         yield f"{job} step, peak memory: {name}", (torch.cuda.max_memory_allocated() - held) / 2**20, "MiB"
         yield f"{job} step: {name}", do_bench(step, rep=500), "ms"
-        del step, updates
+        del step
 
 
 def scan_times(folder: str | None, L: int, H: int, P: int, N: int) -> dict[str, float]:

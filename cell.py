@@ -8,6 +8,7 @@ import json
 import math
 import re
 import tomllib
+from argparse import ArgumentParser
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -219,6 +220,11 @@ def load_stack(path: File | None) -> Stack:
         return parse_stack(tomllib.loads(store.read_text(path)), str(path))
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path}: not TOML (key = value, decimal points, words in quotes): {error}") from error
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--stack", help="stack file (default: the paper's board)")
+    parser.add_argument("--freq-ghz", type=FREQ_GHZ, nargs="+", help="default: the stack's frequency")
 
 
 def stack_of(path: File, meta: Meta, expected: Stack | None = None) -> Stack:

@@ -9,22 +9,25 @@ A run that was calibrated on an outside solver is verified and polished by its s
 """
 
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 import cell
 import export
 import fullwave
 import generator
 import rank
+import report
 import search
 import store
 import surrogate
 import train
-from rank import TABLE_DEG, TOLERANCE_DEG, merit, miss_deg
+from rank import TABLE_DEG, merit
 from store import BadInput
 
 VERIFIED = 64  # of each target's samples, the surrogate's best go to the solver
@@ -78,53 +81,27 @@ def grade(phases: NDArray, t: NDArray) -> tuple[NDArray, NDArray]:
     return nearest, merit(t, phases[nearest])
 
 
-def verify(
-    args: Namespace, judge: rank.Judge, drawn: NDArray, phases: NDArray, limits: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
-    """The judged cells w and t that grow from the samples, and the surrogate's own choice (target, layer)."""
-    stack, rng = judge.model.stack, np.random.default_rng(args.seed)
-    predicted = judge.model.label(drawn.reshape(-1, stack.depth)).reshape(len(phases), -1)
-    order = np.argsort(-merit(predicted, phases[:, None]), 1)[:, : VERIFIED if args.rank == "efficiency" else None]
-    best = np.take_along_axis(drawn, order[..., None], 1)
-    evolve = partial(search.evolve, stack=stack, rng=rng, grade=partial(grade, phases), keep=256, limits=limits)
+def rerank(model: surrogate.Surrogate, drawn: NDArray, phases: NDArray) -> NDArray:
+    """Each target's samples (target, sample, layer), from the best to the worst by the surrogate."""
+    predicted = model.label(drawn.reshape(-1, drawn.shape[2])).reshape(len(phases), -1)
+    return np.take_along_axis(drawn, np.argsort(-merit(predicted, phases[:, None]), 1)[..., None], 1)
+
+
+def verify(judge: rank.Judge, ranked: NDArray, phases: NDArray, evolve: Callable[..., tuple], polish: int) -> tuple:
+    """Solve the best samples and polish them by local search. Returns w and t of the samples and of their offspring."""
+    stack, climb = judge.model.stack, partial(evolve, grade=partial(grade, phases))
+    w = ranked[:, : VERIFIED if judge.ranking == "efficiency" else None].reshape(-1, stack.depth)
     # A lone target has no neighbours to borrow good cells from, so it searches longer.
-    w, solves = best.reshape(-1, stack.depth), args.polish * stack.depth * max(3, len(phases))
+    w, solves = w[search.distinct(w)], polish * stack.depth * max(3, len(phases))
     if solves > (most := fullwave.affordable(stack, 3 + len(phases) / 2)):
         # The solver is slow on this stack, so the surrogate does the long climb, and the solver the last steps.
-        w, t = evolve(judge.model.label, w=w, solves=solves)
-        w, solves = w[search.ranks(*grade(phases, t)) < max(4, most // 4 // len(phases))], most // 2
-    polished, t = evolve(judge.label, w=w, solves=solves)
-    w, t = np.concatenate([polished, w]), np.concatenate([t, judge.label(w)])
+        w, t = climb(judge.model.label, w=w, solves=solves)
+        w, solves = w[search.ranks(*grade(phases, t)) < max(4, most // 4 // len(phases))], most * 3 // 4
+    t = judge.label(w)
+    polished_w, polished_t = climb(judge.label, w=w, t=t, solves=solves)
+    w, t = np.concatenate([polished_w, w]), np.concatenate([polished_t, t])
     rows = search.distinct(w)
-    return w[rows], t[rows], best[:, 0]
-
-
-def shortlist(t: NDArray, phase: float, least_t2: float, count: int) -> NDArray:
-    """Up to `count` of the cells that meet a target, spread from the best to the worst; or else the nearest cell."""
-    order = np.argsort(-merit(t, phase))
-    least_t2 = 0.95 * np.abs(t[order[0]]) ** 2 if np.isnan(least_t2) else least_t2
-    good = order[(miss_deg(t[order], phase) <= TOLERANCE_DEG) & (np.abs(t[order]) ** 2 >= least_t2)]
-    return good[np.unique(np.linspace(0, len(good) - 1, count).astype(int))] if len(good) else order[:1]
-
-
-def design(args: Namespace, judge: rank.Judge, w: NDArray, t: NDArray, phases: NDArray, t2: NDArray) -> tuple:
-    """The best of the judged cells for each target: w, t, and which target each serves."""
-    count = len(w) if args.rank == "efficiency" else 32 if args.table else 128
-    lists = [shortlist(t, phase, least, count) for phase, least in zip(phases, t2, strict=True)]
-    rows, target = np.concatenate(lists), np.repeat(np.arange(len(lists)), [len(x) for x in lists])
-    score = merit(t[rows], phases[target]) if args.rank == "efficiency" else rank.screen(args, judge, w[rows])
-    places = search.ranks(target, score)
-    order = np.lexsort((places, target))
-    order = order[places[order] < (1 if args.table else args.show)]
-    return w[rows[order]], t[rows[order]], target[order]
-
-
-def notes(t: NDArray, phases: NDArray, t2: NDArray, best_t2: float) -> list[str]:
-    """Why each design misses its target, or "". With no |T|^2 asked for, poor is below 0.8 of the stack's best."""
-    least, off = np.where(np.isnan(t2), max(0.5, 0.8 * best_t2), t2), miss_deg(t, phases)
-    far = [f"missed: the best cell near this phase is {x:.1f} deg off" if x > TOLERANCE_DEG else "" for x in off]
-    weak = [f"missed: |T|^2 is below {x:.3g}" if abs(y) ** 2 < x else "" for x, y in zip(least, t, strict=True)]
-    return [a or b for a, b in zip(far, weak, strict=True)]
+    return w[rows], t[rows]
 
 
 def options() -> Namespace:
@@ -153,73 +130,49 @@ def options() -> Namespace:
     args.top_k = args.top_k or (20 if args.top_p == 1 else 512)
     if args.table and not args.out and not args.raw:
         args.out = args.dir / f"lut_{args.rank}.npz".replace("_efficiency", "")
+    if args.raw and not args.out or args.rank == "relative" and not args.table:
+        parser.error("--raw needs --out, and --rank relative needs --table")
     written = args.out and (args.out if args.raw else args.out.with_suffix(".csv"))
     if written and args.targets and written.resolve() == args.targets.resolve():
         parser.error(f"--out {args.out} would overwrite {args.targets}")
-    if args.raw and not args.out or args.rank == "relative" and not args.table:
-        parser.error("--raw needs --out, and --rank relative needs --table")
+    args.out = args.out and args.out.with_suffix(".npz")
+    args.inputs = [args.dir / "surrogate_cal.pt", args.dir / "generator_cal.pt", args.targets]
     return args
 
 
 def main() -> None:
     args = options()
-    inputs = [args.dir / "surrogate_cal.pt", args.dir / "generator_cal.pt", args.targets]
-    model = surrogate.load(inputs[0])
-    stack, proposer, judge = model.stack, generator.load(inputs[1], model.stack), rank.Judge(model, args)
+    model = surrogate.load(args.inputs[0])
+    stack, proposer, judge = model.stack, generator.load(args.inputs[1], model.stack), rank.Judge(model, args)
     (phases, t2), limits = read_targets(args), leg_limits(args, stack)
     export.check_params(stack, args.params)
     if len(phases) * args.samples > cell.MAX_CELLS:
         raise BadInput(f"{len(phases):,} targets x {args.samples:,} samples is over the limit of {cell.MAX_CELLS:,}")
-    train.seeded(args.seed)
+    evolve = partial(search.evolve, stack=stack, rng=train.seeded(args.seed), keep=256, limits=limits)
+
     drawn = propose(args, proposer, phases, t2, limits)
-    facts, arrays = {"seed": args.seed}, {"freq_ghz": np.array([stack.freq_ghz])}
     if args.raw:
         w = drawn.reshape(-1, stack.depth)
-        arrays |= {"w": w, "t": model.label(w)[:, None], "target_deg": phases.repeat(args.samples)}
-        cell.save_response(args.out, stack, "surrogate", inputs, facts, **arrays)
+        arrays = {"freq_ghz": [stack.freq_ghz], "t": model.label(w)[:, None], "target_deg": phases.repeat(args.samples)}
+        cell.save_response(args.out, stack, "surrogate", args.inputs, {"seed": args.seed}, w=w, **arrays)
         print(f"{args.out}: {len(phases):,} targets x {args.samples:,} samples, not verified")
         return
 
-    found = []
-    for some in [np.arange(len(phases))] if args.table else np.arange(len(phases))[:, None]:
-        pool_w, pool_t, own_w = verify(args, judge, drawn[some], phases[some], limits)
+    ranked, more = rerank(model, drawn, phases), {}
+    if args.table:  # its rows search together, so that a cell may serve the next row better than its own
+        w, t = verify(judge, ranked, phases, evolve, args.polish)
         if args.rank == "relative":
-            found.append((*rank.band_table(judge, pool_w, pool_t, phases, limits, args), some))
+            designs = rank.band_table(judge, w, t, t2, evolve, args.polish)
         else:
-            w, t, target = design(args, judge, pool_w, pool_t, phases[some], t2[some])
-            found.append((w, t, some[target]))
-    w, t, target = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    columns = {"target_deg": phases[target], **dict(zip(cell.leg_names(stack.depth), w.T, strict=True))}
-    columns |= {"t2": np.abs(t) ** 2, "phase_deg": cell.phase_deg(t), **rank.figures(args, judge.solve, judge, w)}
-    # A table for a band gives up efficiency on purpose, so it is not held to the stack's best.
-    remarks = notes(t, phases[target], t2[target], proposer.reach.max().item() * (args.rank != "relative"))
-    if any(remarks) or judge.outside:
-        columns["note"] = np.array(["; ".join(filter(None, [x, judge.name * judge.outside])) for x in remarks])
-
-    if args.table:
-        facts["solves"], own_t = judge.solves, judge.label(own_w)
-        arrays |= {"pool_w": pool_w, "pool_t": pool_t, "own_w": own_w, "own_t": own_t}
-        for name, row in (("the generator's own table", own_t), ("the final table", t)):
-            t2_row, near = np.abs(row) ** 2, np.sum(miss_deg(row, phases) <= TOLERANCE_DEG)
-            figures = f"|T|^2 mean {t2_row.mean():.4f}, least {t2_row.min():.4f}"
-            print(f"{name}: {figures}; {near} of {len(phases)} rows within {TOLERANCE_DEG} deg")
+            designs = rank.best(judge, w, t, phases, t2, 1)
+        more = {"pool_w": w, "pool_t": t, "own_w": ranked[:, 0], "own_t": judge.label(ranked[:, 0])}
     else:
-        print(*(f"{name:>10}" for name in columns))
-        for values in zip(*columns.values(), strict=True):
-            print(*(x if isinstance(x, str) else f"{x:10.5g}" for x in values))
-    if any(remarks):
-        missed = ", ".join(f"{x:g}" for x in phases[np.unique(target[np.array(remarks) != ""])])
-        print(f"cannot be met, so the nearest cell is given: {missed} deg")
-    written = export.write_sweeps(args.sweeps, stack, w, args.params, args.unit) if args.sweeps else []
-    if args.out:
-        npz, csv = args.out.with_suffix(".npz"), args.out.with_suffix(".csv")
-        arrays |= {"w": w, "t": t[:, None], "target_deg": phases[target]}
-        cell.save_response(npz, stack, "surrogate" if judge.outside else "fullwave", inputs, facts, **arrays)
-        store.write_table(csv, list(columns), zip(*columns.values(), strict=True))
-        written += [npz, csv]
-    if picture := rank.draw(args, judge, w, t, arrays.get("own_t")):
-        written.append(picture)
-    print(f"{', '.join(map(str, written)) or 'above'}: {len(w):,} designs, judged by {judge.name}")
+        found = []
+        for n in tqdm(np.arange(len(phases))[:, None], "targets", leave=False, disable=None, delay=2):
+            w, t = verify(judge, ranked[n], phases[n], evolve, args.polish)
+            found.append(rank.best(judge, w, t, phases[n], t2[n], args.show))
+        designs = rank.Designs(*map(np.concatenate, zip(*found, strict=True)))
+    report.deliver(args, judge, designs, proposer.reach.max().item(), more)
 
 
 if __name__ == "__main__":

@@ -4,17 +4,19 @@
     python eval.py --dir runs/paper --quick    only the run's own models
 
 Prints the tables and writes them to eval.md, with envelope.png, errors.png, diversity.png and, for a broadband
-run, band.png. The paper's figures are for its own board and CST. No test cell was trained on or chose a checkpoint.
+run, band.png. The paper's figures are for its own board and CST. No test cell was trained or validated on.
 """
 
 import time
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 import baselines
@@ -29,6 +31,7 @@ import search
 import store
 import surrogate
 import train
+from cell import Response
 from rank import TABLE_DEG, miss_deg
 
 # From Nissan et al., arXiv:2603.03877. Tables III, IV, VI and VII: by solves, at 20 GHz and over the band.
@@ -48,14 +51,54 @@ PAPER_POLICIES = {  # Table V, by (top-k, top-p)
 }
 
 
+class Run(NamedTuple):
+    """The files of a finished run."""
+
+    folder: Path
+    start: surrogate.Surrogate  # before calibration
+    model: surrogate.Surrogate
+    proposer: generator.Generator
+    data: Response  # the cells that calibrated the model
+    test: Response
+    sa: Response | None  # what the paper's recipe rehearses
+    lut: Response
+    lut_arrays: dict[str, NDArray]
+
+    @property
+    def effort(self) -> int:
+        return 1 if self.model.meta["size"] == "smoke" else 32
+
+    @property
+    def budget(self) -> int:
+        """The paper counts its 15% of test cells."""
+        return round(len(self.data.w) / 0.85) if self.sa else len(self.data.w)
+
+    def solve(self, w: NDArray) -> NDArray:
+        return fullwave.solve(self.model.stack, w, self.model.stack.freq_ghz)[0][:, 0]
+
+
+def load_run(folder: Path) -> Run:
+    model = surrogate.load(folder / "surrogate_cal.pt")
+    if model.source != "fullwave":
+        raise store.BadInput(f"{folder}: was not calibrated on fullwave.py, so that solver cannot judge it")
+    seen = {folder / Path(path).name: digest for path, digest in model.meta["data"].items()}
+    if changed := [path for path, digest in seen.items() if store.digest(path) != digest]:
+        raise store.BadInput(f"{changed[0]}: has changed since the surrogate was calibrated on it")
+    data, test = finetune.gather(model, list(seen)), finetune.gather(model, [folder / "test.npz"])
+    if not search.unseen(test.w, data.w).all():
+        raise store.BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
+    start = surrogate.load(folder / "surrogate.pt", model.stack)
+    proposer = generator.load(folder / "generator_cal.pt", model.stack)
+    sa = finetune.gather(model, [folder / "sa.npz"]) if model.recipe == "paper" else None
+    lut = cell.load_response(folder / "lut.npz", model.stack)
+    return Run(folder, start, model, proposer, data, test, sa, lut, store.load(folder / "lut.npz", "own_t")[0])
+
+
 def markdown(title: str, header: str, rows: Iterable[Iterable[Any]]) -> str:
-    """Print a table, and return it."""
     cells = [header.split("|"), *([f"{x:.3g}" if isinstance(x, float) else str(x) for x in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    text = f"## {title}\n\n" + "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
-    print(text, flush=True)
-    return text
+    return f"## {title}\n\n" + "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
 
 
 def timed(rivals: Iterator[tuple]) -> Iterator[tuple]:
@@ -77,132 +120,146 @@ def diversity(tokens: NDArray) -> float:
     return 2 * ((2 * np.arange(n) - n + 1) @ np.sort(tokens, 0)).mean() / max(1, n * (n - 1))
 
 
-def sample_rows(proposer: Any, model: Any, solve: search.Label, t2: NDArray, samples: int, png: Path) -> Iterator[list]:
+def physical_limit(run: Run, guide: search.Label, rng: Generator) -> NDArray:
+    """t (cell,) of the best cells that a long search finds, all solved."""
+    w = np.concatenate([run.lut_arrays["pool_w"], cell.any_cells(run.model.stack, 512 * run.effort, rng)])
+    w, t = search.evolve(guide, run.model.stack, w, 16384 * run.effort, rng)
+    return np.concatenate([run.solve(w[search.ranks(*search.by_degree(t)) < 3]), run.lut_arrays["pool_t"]])
+
+
+def surrogate_errors(run: Run, fair: NDArray, caveat: str, quick: bool, rng: Generator) -> str:
+    """On the held-out selected cells, and on the `fair` sample of all efficient ones."""
+    stack, freq_ghz, data = run.model.stack, run.model.freq_ghz, run.data
+    fair_t = fullwave.solve(stack, fair, freq_ghz)[0]
+
+    def rivals() -> Iterator[tuple]:
+        yield "semianalytical", 0, lambda w: layers_sa.solve(stack, w, freq_ghz)[0]
+        if quick:
+            return
+        for budget in (b for b in (270, 540, 1080) if b < len(data.w)):
+            smaller, count = deepcopy(run.start), round(0.85 * budget) if run.sa else budget
+            finetune.calibrate(smaller, data._replace(w=data.w[:count], t=data.t[:count]), run.sa)
+            yield "Bi-Mamba", budget, smaller.predict
+        yield from baselines.surrogates(run.start, data, run.model.meta["seconds"], rng)
+
+    rows, ours = [], ("Bi-Mamba, this run", run.budget, run.model.predict, run.model.meta["seconds"])
+    for name, solves, predict, seconds in (ours, *timed(rivals())):
+        selected, efficient = predict(run.test.w), predict(fair)
+        means = finetune.mean_errors(selected, run.test.t), finetune.mean_errors(efficient, fair_t)
+        worst = "{:.2f} / {:.3f}".format(*map(np.max, finetune.errors(selected, run.test.t)))
+        paper = PAPER_ERRORS.get(solves, ("", ""))[len(freq_ghz) > 1] if name.startswith("Bi") or not solves else ""
+        rows.append([name, solves, seconds, *means, worst, paper])
+    title = f"Mean error in degrees / t2 on {len(run.test.w)} and {len(fair):,} cells (Tables III, IV, VI, VII){caveat}"
+    return markdown(title, "|solves|seconds|held-out selected|all efficient|worst selected|paper, selected", rows)
+
+
+def mean_squares(run: Run, uniform: NDArray, quick: bool) -> str:
+    sa_t = layers_sa.solve(run.model.stack, uniform, run.model.freq_ghz)[0]
+    sets = train.tensors(uniform, sa_t), train.tensors(run.test.w, run.test.t)
+    networks = [run.start, run.model, *([] if quick else [surrogate.pretrain(run.data, run.model.meta["size"])])]
+    with torch.no_grad():
+        mse = [[surrogate.Surrogate.loss(network, *cells).item() for cells in sets] for network in networks]
+    rows = [[name, *values, paper] for (name, paper), values in zip(PAPER_MSE.items(), mse, strict=False)]
+    caveat = "" if run.sa else "; before calibration this surrogate is the semianalytical model, by construction"
+    return markdown(f"Test MSE (Table II){caveat}", "|semianalytical|full wave|paper", rows)
+
+
+def policies(run: Run, t2: NDArray, samples: int) -> str:
+    """Raw samples aimed at TABLE_DEG and t2 (target,), under each of the paper's decoding policies."""
+    rows = []
     for (top_k, top_p), paper in PAPER_POLICIES.items():
-        w = proposer.sample(np.sqrt(t2) * np.exp(1j * np.radians(TABLE_DEG)), samples, top_k, top_p)
+        w = run.proposer.sample(np.sqrt(t2) * np.exp(1j * np.radians(TABLE_DEG)), samples, top_k, top_p)
         flat = w.reshape(-1, w.shape[2])
-        believed, true = (successes(label(flat).reshape(len(w), -1), t2) for label in (model.label, solve))
-        good = [cells[rows] for cells, rows in zip(w, true, strict=True)]
-        spread = np.array([diversity(model.stack.tokens(cells)) for cells in good])
+        believed, true = (successes(label(flat).reshape(len(w), -1), t2) for label in (run.model.label, run.solve))
+        good = [cells[met] for cells, met in zip(w, true, strict=True)]
+        spread = np.array([diversity(run.model.stack.tokens(cells)) for cells in good])
         unique = np.array([len(search.distinct(cells)) for cells in good])
         if top_k == 20:
-            plot.diversity(png, true.mean(1), spread, unique)
+            plot.diversity(run.folder / "diversity.png", true.mean(1), spread, unique)
         name = f"top-k {top_k}" if top_p == 1 else f"top-p {top_p}"
-        yield [name, believed.mean(), true.mean(), np.median(spread), np.median(unique), paper]
+        rows.append([name, believed.mean(), true.mean(), np.median(spread), np.median(unique), paper])
+    header = "|success by surrogate|by solver|diversity|unique|paper, by its surrogate"
+    return markdown(f"{samples} raw samples at 0.95 of the limit (Table V)", header, rows)
 
 
-def angle_rows(lut: cell.Response) -> Iterator[list]:
-    for theta, pol in ((theta, pol) for theta in (15, 30, 45) for pol in ("te", "tm")):
+def cell_tables(run: Run, best_t: NDArray, quick: bool, most: int, rng: Generator) -> str:
+    """The run's tables and their rivals, against the best cells known. `most` caps a rival's solves."""
+    tables = [("generator's own", run.budget, run.lut_arrays["own_t"], run.proposer.meta["seconds"])]
+    tables += [("polished", run.budget + run.lut.meta["solves"], run.lut.t[:, 0], "")]
+    if not quick:
+        corpus = cell.load_response(run.folder / "corpus_cal.npz", run.model.stack)
+        others = timed(baselines.tables(run.model, corpus, run.solve, run.budget, min(most, 16384 * run.effort), rng))
+        tables += [(name, solves, run.solve(w), seconds) for name, solves, w, seconds in others]
+    rows, limit = [], search.envelope(best_t, 360)
+    for name, solves, t, seconds in tables:
+        t2, near = np.abs(t) ** 2, miss_deg(t, TABLE_DEG) <= rank.TOLERANCE_DEG
+        gap = search.envelope(best_t) - t2 * near  # to the best cell anywhere within the tolerance
+        rows.append([name, solves, seconds, near.sum(), gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)])
+    rows.append(["limit, by search", "", "", "", "", "", limit.min(), np.mean(limit > 0.9)])
+    rows.append(["the paper's envelope", 1080, "", "", "", "", 0.8385, 0.72])
+    plot.table(run.folder / "envelope.png", {row[0]: row[2] for row in tables[:2]}, "the full-wave solver", limit)
+    header = "|solves|seconds|rows within 2.5 deg|mean gap to limit|worst gap|least t2|share above 0.9"
+    return markdown("Tables of 72 cells, by the solver", header, rows)
+
+
+def oblique(lut: Response) -> str:
+    rows = []
+    for theta, pol in product((15, 30, 45), ("te", "tm")):
         t = fullwave.solve(lut.stack, lut.w, lut.freq_ghz, theta, 0, pol)[0]
-        field, t2 = rank.coherent(t, TABLE_DEG)[0], np.abs(t) ** 2
+        field, t2 = rank.coherent(t)[0], np.abs(t) ** 2
         off = miss_deg(t / field, TABLE_DEG[:, None])
-        yield [theta, pol, t2.mean(), t2.min(), np.sqrt(np.mean(off**2)), off.max(), abs(field) ** 2]
+        rows.append([theta, pol, t2.mean(), t2.min(), np.sqrt(np.mean(off**2)), off.max(), abs(field) ** 2])
+    header = "theta|pol|mean t2|least t2|relative phase error, rms|worst|lens efficiency"
+    return markdown("The table at oblique incidence", header, rows)
+
+
+def plot_errors(run: Run) -> None:
+    test, rough = run.test, layers_sa.solve(run.test.stack, run.test.w, run.test.freq_ghz)[0]
+    models = {"semianalytical": rough, "calibrated": run.model.predict(test.w)}
+    plot.agreement(run.folder / "errors.png", test.t, models)
+    if len(test.freq_ghz) > 1:
+        curves = {name: t[:3] for name, t in {"full wave": test.t, **models}.items()}
+        plot.spectra(run.folder / "band.png", test.freq_ghz, curves, test.w[:3])
+
+
+def evidence(run: Run, quick: bool, rng: Generator) -> Iterator[str]:
+    """Each table in turn, as Markdown."""
+    model, most = run.model, fullwave.affordable(run.model.stack, 30)
+    # Where the solver is slow, the surrogate steers the two searches; all that they find is still solved.
+    slow = most <= 30_000 * run.effort
+    guide, caveat = (model.label, "; the second set was found by the surrogate") if slow else (run.solve, "")
+    best_t = physical_limit(run, guide, rng)
+    floor_t2 = np.minimum(0.78, 0.9 * search.envelope(best_t))
+    fair = search.efficient_cells(guide, model.stack, 64 * run.effort, floor_t2, rng)[0]
+    fair = fair[search.unseen(fair, run.data.w)][: max(64, most // len(model.freq_ghz))]
+    if not len(fair):
+        fair, caveat = run.test.w, "; all efficient cells were trained on, so the second set repeats the first"
+    uniform = cell.any_cells(model.stack, 256 * run.effort, rng)
+
+    yield surrogate_errors(run, fair, caveat, quick, rng)
+    yield mean_squares(run, uniform, quick)
+    yield policies(run, 0.95 * search.envelope(best_t, 360)[TABLE_DEG], int(np.clip(most // 360, 2, 16 * run.effort)))
+    losses = [generator.reconstruction(run.proposer, model, model.label(w)) for w in (fair, uniform)]
+    yield markdown("Greedy L_rec", "efficient cells|any cells|paper", [[*losses, 3.9e-3]])
+    yield cell_tables(run, best_t, quick, most, rng)
+    if not quick:
+        yield oblique(run.lut)
 
 
 def main() -> None:
     parser = store.parser(__doc__)
     parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
-    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--quick", action="store_true", help="leave out baselines, other budgets and oblique incidence")
     parser.add_argument("--seed", type=store.SEED, default=0)
     parser.add_argument("--out", type=Path, help="default: eval.md in the run's folder")
     args = parser.parse_args()
-    folder, rng = args.dir, train.seeded(args.seed + 1000)  # not the stream that chose the training cells
-    model = surrogate.load(folder / "surrogate_cal.pt")
-    stack, freq_ghz, size = model.stack, model.freq_ghz, model.meta["size"]
-    if model.source != "fullwave":
-        raise store.BadInput(f"{folder}: was not calibrated on fullwave.py, so that solver cannot judge it")
-    start, proposer = surrogate.load(folder / "surrogate.pt", stack), generator.load(folder / "generator_cal.pt", stack)
-    seen = {folder / Path(path).name: digest for path, digest in model.meta["data"].items()}
-    for path in (path for path, digest in seen.items() if store.digest(path) != digest):
-        raise store.BadInput(f"{path}: has changed since the surrogate was calibrated on it")
-    data = finetune.gather(model, list(seen))
-    test, lut = finetune.gather(model, [folder / "test.npz"]), cell.load_response(folder / "lut.npz", stack)
-    sa = finetune.gather(model, [folder / "sa.npz"]) if model.recipe == "paper" else None
-    arrays, effort = store.load(folder / "lut.npz", "pool_w", "pool_t", "own_t")[0], 1 if size == "smoke" else 32
-
-    def solve(w: NDArray) -> NDArray:
-        return fullwave.solve(stack, w, stack.freq_ghz)[0][:, 0]
-
-    # Where the solver is slow, the surrogate steers the two searches; all that they find is still solved.
-    most = fullwave.affordable(stack, 30)
-    guide, samples = solve if most > 30_000 * effort else model.label, int(np.clip(most // 360, 2, 16 * effort))
-    cells = np.concatenate([arrays["pool_w"], cell.any_cells(stack, 512 * effort, rng)])
-    cells, found = search.evolve(guide, stack, cells, 16384 * effort, rng)
-    found = np.concatenate([solve(cells[search.ranks(*search.by_degree(found)) < 3]), arrays["pool_t"]])
-    limit, floor = search.envelope(found, 360), np.minimum(0.78, 0.9 * search.envelope(found))
-    fair = search.efficient_cells(guide, stack, 64 * effort, floor, rng)[0]
-    caveat = "" if guide is solve else "; the second set was found by the surrogate"
-    fair = fair[search.unseen(fair, data.w)]
-    if not len(fair):
-        fair, caveat = test.w, "; all efficient cells were trained on, so the second set repeats the first"
-    fair = fair[: max(64, most // len(freq_ghz))]
-    sets = [(test.w, test.t), (fair, fullwave.solve(stack, fair, freq_ghz)[0])]
-    if not search.unseen(test.w, data.w).all():
-        raise store.BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
-
-    def rivals() -> Iterator[tuple]:
-        yield "semianalytical", 0, lambda w: layers_sa.solve(stack, w, freq_ghz)[0]
-        for budget in (b for b in (270, 540, 1080) if b < len(data.w) and not args.quick):
-            count = round(0.85 * budget) if sa else budget  # the paper counts its test cells
-            finetune.calibrate(smaller := deepcopy(start), data._replace(w=data.w[:count], t=data.t[:count]), sa)
-            yield "Bi-Mamba", budget, smaller.predict
-        yield from [] if args.quick else baselines.surrogates(start, data, model.meta["seconds"], rng)
-
-    def error_row(name: str, solves: int, predict: Any, seconds: float) -> list:
-        errors = [finetune.errors(predict(w), t) for w, t in sets]
-        means = [f"{phase.mean():.3f} / {t2.mean():.4f}" for phase, t2 in errors]
-        paper = PAPER_ERRORS.get(solves, ("", ""))[len(freq_ghz) > 1] if name.startswith("Bi") or not solves else ""
-        return [name, solves, seconds, *means, f"{errors[0][0].max():.2f} / {errors[0][1].max():.3f}", paper]
-
-    budget = round(len(data.w) / 0.85) if sa else len(data.w)
-    rows = [error_row("Bi-Mamba, this run", budget, model.predict, model.meta["seconds"])]
-    rows += [error_row(*row) for row in timed(rivals())]
-    header = "|solves|seconds|held-out selected|all efficient|worst selected|paper, selected"
-    title = f"Mean error in degrees / t2 on {len(test.w)} and {len(fair):,} cells (Tables III, IV, VI, VII)"
-    report = [markdown(title + caveat, header, rows)]
-
-    uniform = cell.any_cells(stack, 256 * effort, rng)
-    pairs = [train.tensors(uniform, layers_sa.solve(stack, uniform, freq_ghz)[0]), train.tensors(*sets[0])]
-    networks = [start, model, *([] if args.quick else [surrogate.pretrain(data, size)])]
-    with torch.no_grad():
-        mse = [[surrogate.Surrogate.loss(network, *pair).item() for pair in pairs] for network in networks]
-    rows = [[name, *values, paper] for (name, paper), values in zip(PAPER_MSE.items(), mse, strict=False)]
-    caveat = "" if sa else "; before calibration this surrogate is the semianalytical model, by construction"
-    report.append(markdown(f"Test MSE (Table II){caveat}", "|semianalytical|full wave|paper", rows))
-
-    header = "|success by surrogate|by solver|diversity|unique|paper, by its surrogate"
-    policies = sample_rows(proposer, model, solve, 0.95 * limit[TABLE_DEG], samples, folder / "diversity.png")
-    report.append(markdown(f"{samples} raw samples at 0.95 of the limit (Table V)", header, policies))
-    losses = [generator.reconstruction(proposer, model, model.label(w)) for w in (fair, uniform)]
-    report.append(markdown("Greedy L_rec", "efficient cells|any cells|paper", [[*losses, 3.9e-3]]))
-
-    tables = [("generator's own", budget, arrays["own_t"], proposer.meta["seconds"])]
-    tables += [("polished", budget + lut.meta["solves"], lut.t[:, 0], "")]
-    if not args.quick:
-        corpus = cell.load_response(folder / "corpus_cal.npz", stack)
-        others = timed(baselines.tables(model, corpus, solve, budget, min(most, 16384 * effort), rng))
-        tables += [(name, solves, solve(w), seconds) for name, solves, w, seconds in others]
-    rows = []
-    for name, solves, t, seconds in tables:
-        t2, near = np.abs(t) ** 2, miss_deg(t, TABLE_DEG) <= rank.TOLERANCE_DEG
-        gap = search.envelope(found) - t2 * near  # to the best cell anywhere within the tolerance
-        rows.append([name, solves, seconds, near.sum(), gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)])
-    rows.append(["limit, by search", "", "", "", "", "", limit.min(), np.mean(limit > 0.9)])
-    rows.append(["the paper's envelope", 1080, "", "", "", "", 0.8385, 0.72])
-    header = "|solves|seconds|rows within 2.5 deg|mean gap to limit|worst gap|least t2|share above 0.9"
-    report.append(markdown("Tables of 72 cells, by the solver", header, rows))
-    if not args.quick:
-        header = "theta|pol|mean t2|least t2|relative phase error, rms|worst|lens efficiency"
-        report.append(markdown("The table at oblique incidence", header, angle_rows(lut)))
-
-    plot.table(folder / "envelope.png", {row[0]: row[2] for row in tables[:2]}, "the full-wave solver", limit)
-    models = {"semianalytical": layers_sa.solve(stack, test.w, freq_ghz)[0], "calibrated": model.predict(test.w)}
-    plot.agreement(folder / "errors.png", test.t, models)
-    if len(freq_ghz) > 1:
-        curves = {name: t[:3] for name, t in {"full wave": test.t, **models}.items()}
-        plot.spectra(folder / "band.png", freq_ghz, curves, test.w[:3])
-    store.write_text(out := args.out or folder / "eval.md", "\n".join(report))
-    print(f"{out}: these tables, with the figures in {folder.resolve()}")
+    run, tables = load_run(args.dir), []
+    for table in evidence(run, args.quick, train.seeded(args.seed + 1000)):  # not the stream that chose the cells
+        print(table, flush=True)
+        tables.append(table)
+    plot_errors(run)
+    store.write_text(out := args.out or args.dir / "eval.md", "\n".join(tables))
+    print(f"{out}: these tables, with the figures in {args.dir.resolve()}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,4 @@
-"""Hand cells to CST and HFSS, or their S-parameters to any tool that reads Touchstone.
-
-    python export.py --cells cells.csv --params Wk1 Wk2 Wk3 Wk4 Wk5 --unit mm --out sweep
-    python export.py --cells cells.csv --freq-ghz 18 20 22 --touchstone FOLDER
-
-Writes sweep_cst.txt and sweep_hfss.csv; or FOLDER/cell_0001.s2p and so on, solved by fullwave.py.
-"""
+"""Files for other tools: cells as sweeps for CST and HFSS, and their S-parameters as Touchstone."""
 
 import re
 from argparse import ArgumentParser
@@ -24,7 +18,7 @@ MM_PER_UNIT = cell.MM_PER_UNIT | {"nm": 1e-6, "um": 1e-3, "cm": 10.0, "m": 1e3, 
 UNITS = ["um", "mil", "mm", "cm", "in"]
 TOUCHSTONE = """! MetaMamba unit cell: the co-polar specular Floquet mode, not renormalized. Time goes as exp(+jwt).
 ! Reference planes on the two faces of the stack; port 1 is the lit side.
-! Parameters = {%s}\n# GHz S RI R 0\n"""
+! Parameters = {%s}\n# GHz S RI R %.6f\n"""
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -42,10 +36,14 @@ def check_params(stack: Stack, params: list[str] | None) -> list[str]:
     return names
 
 
+def sweep_paths(stem: File) -> list[Path]:
+    return [Path(f"{stem}_cst.txt"), Path(f"{stem}_hfss.csv")]
+
+
 def write_sweeps(stem: File, stack: Stack, w: NDArray, params: list[str] | None, unit: str | None) -> list[Path]:
     """Write the cells w (cell, layer) as a CST sweep file and an HFSS table, and return their paths."""
     names, unit = check_params(stack, params), unit or "mm"
-    cst, hfss = Path(f"{stem}_cst.txt"), Path(f"{stem}_hfss.csv")
+    cst, hfss = sweep_paths(stem)
     rows = [[f"{x:.6f}" for x in row] for row in w * stack.mm / MM_PER_UNIT[unit]]
     store.write_text(cst, "".join("\t".join(row) + "\n" for row in [[x.lstrip("$") for x in names], *rows]))
     store.write_table(hfss, ["*", *names], ([n, *(x + unit for x in row)] for n, row in enumerate(rows, 1)))
@@ -54,7 +52,7 @@ def write_sweeps(stem: File, stack: Stack, w: NDArray, params: list[str] | None,
 
 def write_touchstone(folder: File, stack: Stack, w: NDArray, freq_ghz: ArrayLike, **wave: Any) -> None:
     """Solve the cells from both sides and write a two-port file for each. `wave` are options of fullwave.solve."""
-    from fullwave import solve
+    from fullwave import ETA0_OHM, solve
 
     if len(w) > 9999:
         raise BadInput(f"{folder}: {len(w):,} cells are over the limit of 9,999 Touchstone files")
@@ -63,32 +61,9 @@ def write_touchstone(folder: File, stack: Stack, w: NDArray, freq_ghz: ArrayLike
         raise BadInput(f"{stale[0]}: is left from other cells, and would be mixed with these; use another folder")
     t, r = solve(stack, w, freq_ghz, **wave)
     t_back, r_back = solve(replace(stack, layers=stack.layers[::-1]), w[:, ::-1], freq_ghz, **wave)
+    cos = np.cos(np.radians(wave.get("theta_deg", 0)))
+    mode_ohm = ETA0_OHM * (cos if wave.get("pol") == "tm" else 1 / cos)
     for path, legs, s in zip(paths, w, np.stack([r, t, t_back, r_back], -1).conj(), strict=True):
         params = [f"w{n}={x:.9g}{stack.unit}" for n, x in enumerate(legs, 1)] + [f"{k}={x}" for k, x in wave.items()]
         rows = (" ".join(f"{x:.10g}" for x in (f, *row)) + "\n" for f, row in zip(freq_ghz, s.view(float), strict=True))
-        store.write_text(path, TOUCHSTONE % "; ".join(params).replace("_deg", "") + "".join(rows))
-
-
-def main() -> None:
-    parser = store.parser(__doc__)
-    parser.add_argument("--cells", required=True, help="response file (.npz), or .csv with columns w1..wN")
-    parser.add_argument("--stack", help="stack file (default: the response file's, or the paper's board)")
-    parser.add_argument("--freq-ghz", type=cell.FREQ_GHZ, nargs="+", help="default: the response's, or the stack's")
-    add_options(parser)
-    target = parser.add_mutually_exclusive_group(required=True)
-    target.add_argument("--out", metavar="STEM", help="write the two sweep files")
-    target.add_argument("--touchstone", metavar="FOLDER", help="write one .s2p file per cell")
-    args = parser.parse_args()
-    arrays, meta = store.load(args.cells) if args.cells.lower().endswith(".npz") else ({}, {})
-    stack = cell.stack_of(args.cells, meta) if "stack" in meta and not args.stack else cell.load_stack(args.stack)
-    w = cell.read_cells(args.cells, stack)
-    if args.out:
-        cst, hfss = write_sweeps(args.out, stack, w, args.params, args.unit)
-        print(f"{cst}, {hfss}: {len(w):,} cells in {args.unit or 'mm'}")
-    else:
-        write_touchstone(args.touchstone, stack, w, args.freq_ghz or arrays.get("freq_ghz", stack.freq_ghz))
-        print(f"{args.touchstone}: {len(w):,} Touchstone files")
-
-
-if __name__ == "__main__":
-    store.run(main)
+        store.write_text(path, TOUCHSTONE % ("; ".join(params).replace("_deg", ""), mode_ohm) + "".join(rows))

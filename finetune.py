@@ -4,11 +4,13 @@
     python finetune.py --model surrogate.pt --data fullwave_1.npz --rehearse sa.npz --out surrogate_cal.pt
 
 The first form is for the default network, the second for the paper's. Some cells are kept apart to choose the
-checkpoint, and the error on them is printed.
+best weights, and the error on them is printed.
 """
 
+import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,9 +24,10 @@ import store
 import surrogate
 import train
 from store import BadInput
-from surrogate import CircuitSurrogate, Surrogate
+from surrogate import Surrogate
 
 TRAINING = {"smoke": (32, 5e-3, 20), "small": (128, 5e-3, 2000), "full": (1024, 1e-3, 6000)}  # batch, rate, most steps
+Cells = tuple[Tensor, Tensor]  # w (cell, layer) and complex t (cell, freq)
 
 
 def gather(model: Surrogate, paths: Sequence[store.File]) -> cell.Response:
@@ -51,25 +54,59 @@ def errors(predicted: NDArray, true: NDArray) -> tuple[NDArray, NDArray]:
     return np.abs(np.angle(predicted * true.conj(), deg=True)), np.abs(np.abs(predicted) ** 2 - np.abs(true) ** 2)
 
 
-def fit_circuit(model: CircuitSurrogate, learn: Sequence[Tensor], apart: Sequence[Tensor], size: str | None) -> None:
-    """Fit the circuit's table, then teach the network what remains; with no size, stop after the table."""
-    w, t = (x[: circuit.MOST_ROWS] for x in learn)  # the most informative cells were selected first
-    with torch.no_grad():
-        model.circuit.fit(w, t, model.corrections(w))
-    if size:
-        batch, rate, steps = TRAINING[size]
-        steps = min(steps, 700 + len(learn[0]))
-        updates, validate = train.muon_and_adamw(model, rate), lambda: model.loss(*apart).item()
-        train.fit(model, lambda: model.loss(*train.batch(batch, *learn)), updates, steps, "linear", validate, 100)
+def mean_errors(predicted: NDArray, true: NDArray) -> str:
+    return "{:.3f} / {:.4f}".format(*map(np.mean, errors(predicted, true)))
 
 
-def fit_paper(model: Surrogate, learn: Sequence[Tensor], apart: Sequence[Tensor], sa: cell.Response, size: str) -> None:
+def calibrate(
+    model: Surrogate,
+    data: cell.Response,
+    sa: cell.Response | None,
+    table_only: bool = False,
+    checkpoint: train.Checkpoint | None = None,
+) -> NDArray:
+    """Calibrate in place, and return which cells (cell,) were kept apart."""
+    count = round(len(data.w) * 15 / 85) if sa else min(512, len(data.w) // 10)
+    # Chosen by geometry, so that later rounds and other orders of the files keep much the same cells apart.
+    keys = search.keys(data.w)
+    kept_apart = keys <= np.sort(keys)[count - 1]
+    learn, apart = (train.tensors(data.w[rows], data.t[rows]) for rows in (~kept_apart, kept_apart))
+    if sa:
+        rehearse(model, learn, apart, sa, checkpoint)
+    else:
+        fit_table(model, *learn)
+        if not table_only:
+            fit_network(model, learn, apart, checkpoint)
+    model.source = data.meta["source"]
+    return kept_apart
+
+
+@torch.no_grad()
+def fit_table(model: Any, w: Tensor, t: Tensor) -> None:
+    """Fit the circuit's table to the first cells, which were selected as the most informative."""
+    w, t = w[: circuit.MOST_ROWS], t[: circuit.MOST_ROWS]
+    model.circuit.fit(w, t, model.corrections(w))
+
+
+def fit_network(model: Surrogate, learn: Cells, apart: Cells, checkpoint: train.Checkpoint | None) -> None:
+    """Teach the Bi-Mamba what the table has left unexplained."""
+    batch, rate, steps = TRAINING[model.meta["size"]]
+
+    def loss() -> Tensor:
+        return model.loss(*train.batch(batch, *learn))
+
+    optimisers, steps = train.muon_and_adamw(model, rate), min(steps, 700 + len(learn[0]))
+    train.fit(model, loss, optimisers, steps, "linear", lambda: model.loss(*apart).item(), 100, checkpoint)
+
+
+def rehearse(
+    model: Surrogate, learn: Cells, apart: Cells, sa: cell.Response, checkpoint: train.Checkpoint | None
+) -> None:
     """The paper's eq. 7: 100 epochs of full-wave batches of 128, with 1,024 rehearsed cells for every two."""
-    w, t = train.tensors(sa.w, sa.t)
+    (w, t), size = train.tensors(sa.w, sa.t), model.meta["size"]
     kept, gain = surrogate.kept_apart(len(w)), surrogate.PRETRAINING[size][1] / 1e-3
     heads = [p for name, p in model.named_parameters() if name.startswith("heads")]
     rest = [p for name, p in model.named_parameters() if not name.startswith("heads")]
-    updates, epoch = [train.adamw(rest, 1e-4 * gain), train.adamw(heads, 5e-4 * gain, 1e-4)], -(-len(learn[0]) // 128)
 
     def loss() -> Tensor:
         return model.loss(*train.batch(128, *learn)) + 0.2 * model.loss(*train.batch(512, w[:-kept], t[:-kept]))
@@ -77,23 +114,9 @@ def fit_paper(model: Surrogate, learn: Sequence[Tensor], apart: Sequence[Tensor]
     def validate() -> float:
         return (0.7 * model.loss(*apart) + 0.3 * model.loss(w[-kept:], t[-kept:])).item()
 
-    train.fit(model, loss, updates, epoch * (2 if size == "smoke" else 100), "cosine", validate, epoch)
-
-
-def calibrate(model: Surrogate, data: cell.Response, sa: cell.Response | None, table_only: bool = False) -> NDArray:
-    """Calibrate in place, and return which cells (cell,) were kept apart."""
-    count = round(len(data.w) * 15 / 85) if sa else min(512, len(data.w) // 10)
-    # Chosen by geometry, so that later rounds and other orders of the files keep much the same cells apart.
-    keys = search.keys(data.w)
-    apart, size = keys <= np.sort(keys)[count - 1], model.meta["size"]
-    parts = [train.tensors(data.w[rows], data.t[rows]) for rows in (~apart, apart)]
-    if isinstance(model, CircuitSurrogate):
-        fit_circuit(model, parts[0], parts[1], None if table_only else size)
-    else:
-        assert sa
-        fit_paper(model, parts[0], parts[1], sa, size)
-    model.source = data.meta["source"]
-    return apart
+    optimisers = [train.adamw(rest, 1e-4 * gain), train.adamw(heads, 5e-4 * gain, 1e-4)]
+    epoch, epochs = math.ceil(len(learn[0]) / 128), 2 if size == "smoke" else 100
+    train.fit(model, loss, optimisers, epoch * epochs, "cosine", validate, epoch, checkpoint)
 
 
 def main() -> None:
@@ -111,15 +134,16 @@ def main() -> None:
     data = gather(model, args.data)
     if len(data.w) < 10:
         raise BadInput(f"{args.data[0]}: {len(data.w)} different cells are too few; calibration needs 10")
+    sa = gather(model, [args.rehearse]) if args.rehearse else None
+
     train.seeded(args.seed)
-    before = model.predict(data.w)
-    apart = calibrate(model, data, gather(model, [args.rehearse]) if args.rehearse else None, args.table_only)
+    before, inputs = model.predict(data.w), [args.model, args.rehearse, *args.data]
+    apart = calibrate(model, data, sa, args.table_only, train.Checkpoint(args.out, store.provenance(inputs)))
     seen = model.meta.get("data", {}) | {path: store.digest(path) for path in args.data}  # for eval.py
     facts = {"seed": args.seed, "size": model.meta["size"], "data": seen, "seconds": time.perf_counter() - start}
-    surrogate.save(args.out, model, [args.model, args.rehearse, *args.data], **facts)
-    was, now = ([e.mean() for e in errors(t, data.t[apart])] for t in (before[apart], model.predict(data.w[apart])))
-    figures = f"{was[0]:.2f} deg / {was[1]:.4f} in |T|^2 became {now[0]:.2f} / {now[1]:.4f}"
-    print(f"{args.out}: {len(data.w):,} cells; on the {apart.sum()} kept apart, {figures}")
+    train.save(args.out, model, inputs, **model.description(), **facts)
+    was, now = (mean_errors(t, data.t[apart]) for t in (before[apart], model.predict(data.w[apart])))
+    print(f"{args.out}: {len(data.w):,} cells; on the {apart.sum()} kept apart, degrees / |T|^2 {was} became {now}")
 
 
 if __name__ == "__main__":

@@ -121,6 +121,8 @@ def read_csv(path: Path, names: list[str], default_ghz: float) -> Iterator[Curve
 def read_touchstone(path: Path, text: str, renormalised: bool) -> Iterator[Curve]:
     import skrf  # for its Touchstone class only: skrf.Network tries to unpickle
 
+    # In a file with half a matrix the order means nothing, and this one makes scikit-rf mirror the empty half.
+    text = text.replace("21_12", "12_21") if re.search(r"(?i)\[matrix format\]\s+[lu]", text) else text
     stream, sibling = io.StringIO(text), path.with_name(path.stem + "-parameter.txt")
     stream.name = path.name
     try:
@@ -130,7 +132,8 @@ def read_touchstone(path: Path, text: str, renormalised: bool) -> Iterator[Curve
         raise BadInput(f"{path}: truncated, or not Touchstone: {str(error).strip()}") from error
     if file.noise is not None or not re.search(r"(?m)^[ \t]*#", text):
         raise BadInput(f"{path}: needs a line like '# GHz S RI R 0', then one run whose frequencies never step back")
-    comments = (store.read_text(sibling) + "\n" if sibling.exists() else "").lower() + file.comments.lower()
+    beside = store.read_text(sibling) if sibling.exists() else ""
+    comments = "\n".join([beside, file.comments, file.comments_after_option_line]).lower()
     cst = re.findall(r'touchstone port \d+ *= *cst \w+ port (\w+) *\(".*"\)(?: *mode *(\d+))?', comments)
     ports = [f"{port}:{mode or 1}" for port, mode in cst] or file.port_names or range(1, s.shape[1] + 1)
     for (i, out), (j, into) in product(enumerate(ports[: file.rank]), repeat=2):

@@ -449,7 +449,7 @@ class Problem:
         orders = range(middle), range(len(self.sheets) - 1, middle, -1)
         ends = [list(map(move, self.end(side, order[:2], w))) for side, order in enumerate(orders)]
         inner = {n: list(map(move, self.admittances(n, w[:, n]))) for n in (*orders[0][2:], *orders[1][2:], middle)}
-        step = max(1, 2 ** (25 if device == "cuda" else 17) // size**2)
+        step = max(1, 2 ** (23 if device == "cuda" else 17) // size**2)
 
         def batch(start: int) -> Any:
             states = [distinct[index[start : start + step]] for distinct, index in ends]
@@ -556,8 +556,7 @@ def solve(
 def main() -> None:
     parser = store.parser(__doc__)
     parser.add_argument("--cells", help=".npz, or CSV with the columns w1..wN; none when the stack has no cross")
-    parser.add_argument("--stack", help="TOML file (default: the paper's stack)")
-    parser.add_argument("--freq-ghz", type=cell.FREQ_GHZ, nargs="+", help="default: the stack's")
+    cell.add_options(parser)
     parser.add_argument("--theta-deg", type=store.within(0, 89.9), default=0.0, help="from the normal")
     parser.add_argument("--phi-deg", type=store.within(-360, 360), default=0.0, help="plane of incidence, from x")
     parser.add_argument("--pol", type=str.lower, choices=("te", "tm"), default="te", help="at phi = 0, te is E along y")

@@ -7,6 +7,7 @@ corpus is uniform over all cells; the default one holds mostly efficient cells, 
 """
 
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,10 @@ class Generator(nn.Module):
         self.stack, self.arguments = stack, backbone
         self.backbone = Backbone(**backbone, eps=1e-4, rescale=True)
         self.register_buffer("reach", torch.ones(360))
+
+    def description(self) -> store.Meta:
+        """What `load` needs to rebuild this network."""
+        return {"kind": "generator", "recipe": self.recipe, "backbone": self.arguments, "stack": self.stack.as_dict()}
 
     def forward(self, t: Tensor, tokens: Tensor) -> Tensor:
         """Teacher forcing: complex t (cell,), tokens (cell, layer) -> logits (cell, layer, token)."""
@@ -173,7 +178,10 @@ def reconstruction(model: Generator, teacher: surrogate.Surrogate, t: NDArray) -
     return (surrogate.encode(torch.tensor(reached)) - surrogate.encode(torch.tensor(t))).abs().mean().item()
 
 
-def teach(model: Generator, teacher: surrogate.Surrogate, w: NDArray, t: NDArray, size: str) -> None:
+def teach(
+    model: Generator, teacher: surrogate.Surrogate, w: NDArray, t: NDArray, size: str, checkpoint: train.Checkpoint
+) -> None:
+    """Train by teacher forcing. The paper's recipe chooses its epoch by L_rec on the first 1,024 cells."""
     tokens, targets = train.tensors(model.stack.tokens(w), t)
     tokens, paper = tokens.long(), model.recipe == "paper"
     batch, rate, steps, schedule = surrogate.PRETRAINING[size] if paper else (*TRAINING[size], "linear")
@@ -181,11 +189,9 @@ def teach(model: Generator, teacher: surrogate.Surrogate, w: NDArray, t: NDArray
     def loss() -> Tensor:
         return model.loss(*train.batch(batch, tokens[1024:], targets[1024:]))
 
-    if paper:
-        updates, validate = [train.adamw(model.parameters(), rate)], lambda: reconstruction(model, teacher, t[:1024])
-        train.fit(model, loss, updates, steps, schedule, validate, len(w) // batch)
-    else:
-        train.fit(model, loss, train.muon_and_adamw(model, rate), steps)
+    optimisers = [train.adamw(model.parameters(), rate)] if paper else train.muon_and_adamw(model, rate)
+    validate = partial(reconstruction, model, teacher, t[:1024]) if paper else None
+    train.fit(model, loss, optimisers, steps, schedule, validate, len(w) // batch, checkpoint)
 
 
 def load(path: store.File, expected: Stack | None = None) -> Any:
@@ -203,16 +209,19 @@ def main() -> None:
     train.add_options(parser)
     args = parser.parse_args()
     teacher, rng, start = surrogate.load(args.surrogate), train.seeded(args.seed), time.perf_counter()
-    stack = teacher.stack
+    stack, inputs = teacher.stack, [args.surrogate]
+
     w, t, seen_w, seen_t = build_corpus(teacher, CORPUS[args.size], rng)
+    if args.corpus:
+        arrays = {"w": w, "freq_ghz": np.array([stack.freq_ghz]), "t": t[:, None]}
+        cell.save_response(args.corpus, stack, "surrogate", inputs, {"seed": args.seed}, **arrays)
+
     model = (PaperGenerator if teacher.recipe == "paper" else SmoothGenerator)(stack, BACKBONES[args.size])
     best = search.envelope(t, 360)
     model.reach[:] = torch.tensor(np.max([np.roll(best, shift) for shift in (-1, 0, 1)], 0)).clamp(min=0.01)
-    teach(model.to(train.DEVICE), teacher, seen_w, seen_t, args.size)
-    if args.corpus:
-        arrays = {"w": w, "freq_ghz": np.array([stack.freq_ghz]), "t": t[:, None]}
-        cell.save_response(args.corpus, stack, "surrogate", [args.surrogate], {"seed": args.seed}, **arrays)
-    train.save(args.out, model, [args.surrogate], kind="generator", seed=args.seed, seconds=time.perf_counter() - start)
+    checkpoint = train.Checkpoint(args.out, store.provenance(inputs))
+    teach(model.to(train.DEVICE), teacher, seen_w, seen_t, args.size, checkpoint)
+    train.save(args.out, model, inputs, **model.description(), seed=args.seed, seconds=time.perf_counter() - start)
     print(f"{args.out}: {sum(p.numel() for p in model.parameters()):,} parameters, trained on {len(w):,} cells")
 
 

@@ -84,15 +84,16 @@ def evolve(
     grade: Grade = by_degree,
     keep: int = 200,
     limits: NDArray | None = None,
+    t: NDArray | None = None,
 ) -> tuple[NDArray, NDArray]:
     """Improve the cells w in every group at once, with at most `solves` further labels. Returns w and t.
 
     Keeps the best `keep` of each group, and mutates them: those of rank r about as often as 1 / r, down to
     the best hundredth. So a large `keep` explores, and a small one climbs.
-    `limits` (layer, 2) holds the least and greatest leg length of each layer.
+    `limits` (layer, 2) holds the least and greatest leg length of each layer. Give `t` if the labels of w are known.
     """
-    w = w[distinct(w)]
-    t, rounds = label(w), min(30, solves // 128)
+    rows, rounds = distinct(w), min(30, solves // 128)
+    w, t = w[rows], label(w[rows]) if t is None else t[rows]
     for _ in trange(rounds, desc="search", leave=False, disable=None, delay=1):
         groups, merit = grade(t)
         places = ranks(groups, merit)

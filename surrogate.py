@@ -8,6 +8,7 @@ Both read a cell from either end with one backbone. The paper's then regresses p
 predicts corrections to the semianalytical circuit and solves that, so it never has to learn a resonance.
 """
 
+from argparse import Namespace
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,11 @@ class Surrogate(nn.Module):
         self.stack, self.freq_ghz, self.arguments, self.source = stack, freq_ghz, backbone, "layers_sa"
         self.design = int(np.abs(freq_ghz - stack.freq_ghz).argmin())  # the design frequency's index
         self.backbone = Backbone(**backbone)
+
+    def description(self) -> store.Meta:
+        """What `load` needs to rebuild this network."""
+        network = {"kind": "surrogate", "recipe": self.recipe, "backbone": self.arguments, "source": self.source}
+        return network | {"stack": self.stack.as_dict(), "freq_ghz": self.freq_ghz.tolist()}
 
     def both_ways(self, h: Tensor) -> Tensor:
         """(cell, layer, width) -> the same. The two directions share one batch."""
@@ -156,7 +162,7 @@ def kept_apart(cells: int) -> int:
     return max(1, min(4096, cells // 8))
 
 
-def pretrain(data: cell.Response, size: str) -> Surrogate:
+def pretrain(data: cell.Response, size: str, checkpoint: train.Checkpoint | None = None) -> Surrogate:
     """The paper's network, trained from scratch. Each epoch is judged on up to 4,096 cells that are kept apart."""
     model = PaperSurrogate(data.stack, data.freq_ghz, BACKBONES[size]).to(train.DEVICE)
     (w, t), apart = train.tensors(data.w, data.t), kept_apart(len(data.w))
@@ -166,13 +172,12 @@ def pretrain(data: cell.Response, size: str) -> Surrogate:
     def loss() -> Tensor:
         return model.loss(*train.batch(batch, w[:-apart], t[:-apart]))
 
-    updates, epoch = [train.adamw(model.parameters(), rate)], max(100, len(w) // batch)
-    train.fit(model, loss, updates, steps, schedule, lambda: model.loss(w[-apart:], t[-apart:]).item(), epoch)
+    def validate() -> float:
+        return model.loss(w[-apart:], t[-apart:]).item()
+
+    optimisers, epoch = [train.adamw(model.parameters(), rate)], max(100, len(w) // batch)
+    train.fit(model, loss, optimisers, steps, schedule, validate, epoch, checkpoint)
     return model
-
-
-def save(path: store.File, model: Surrogate, inputs: list[Any], **facts: Any) -> None:
-    train.save(path, model, inputs, kind="surrogate", freq_ghz=model.freq_ghz.tolist(), source=model.source, **facts)
 
 
 def load(path: store.File, expected: Stack | None = None) -> Any:
@@ -183,42 +188,51 @@ def load(path: store.File, expected: Stack | None = None) -> Any:
     return train.restore(model, weights, path)
 
 
+def build(args: Namespace) -> Surrogate:
+    stack = cell.load_stack(args.stack)
+    freq_ghz = np.unique([stack.freq_ghz, *(args.freq_ghz or [])])
+    cell.check_design(stack, args.stack, freq_ghz)
+    model = CircuitSurrogate(stack, freq_ghz, BACKBONES[args.size])
+    model.circuit.fill()
+    return model
+
+
+def predict(args: Namespace) -> None:
+    model = load(args.model)
+    w, freq_ghz = cell.read_cells(args.cells, model.stack), model.freq_ghz
+    cell.check_size(len(w), len(freq_ghz))
+    inputs = [args.model, args.cells]
+    cell.save_response(args.out, model.stack, "surrogate", inputs, w=w, freq_ghz=freq_ghz, t=model.predict(w))
+    print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies")
+
+
 def main() -> None:
     parser = store.parser(__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    build, pretraining, predict = (commands.add_parser(name) for name in ("build", "train", "predict"))
-    build.add_argument("--stack", help="stack file (default: the paper's board)")
-    build.add_argument("--freq-ghz", type=cell.FREQ_GHZ, nargs="+", help="a band; the stack's frequency joins it")
-    pretraining.add_argument("--data", required=True, help="response file to learn from")
-    predict.add_argument("--model", required=True)
-    predict.add_argument("--cells", required=True, help=".npz, or .csv with columns w1..wN")
-    predict.add_argument("--out", required=True, help=".npz file to write")
-    train.add_options(build)
-    train.add_options(pretraining)
+    building = commands.add_parser("build", help="the default network, before calibration")
+    cell.add_options(building)
+    train.add_options(building)
+    training = commands.add_parser("train", help="the paper's network")
+    training.add_argument("--data", required=True, help="response file to learn from")
+    train.add_options(training)
+    predicting = commands.add_parser("predict", help="the response of some cells")
+    predicting.add_argument("--model", required=True, help="a surrogate's .pt file")
+    predicting.add_argument("--cells", required=True, help=".npz, or .csv with columns w1..wN")
+    predicting.add_argument("--out", required=True, help=".npz file to write")
     args = parser.parse_args()
-
     if args.command == "predict":
-        model = load(args.model)
-        w, freq_ghz = cell.read_cells(args.cells, model.stack), model.freq_ghz
-        cell.check_size(len(w), len(freq_ghz))
-        inputs = [args.model, args.cells]
-        cell.save_response(args.out, model.stack, "surrogate", inputs, w=w, freq_ghz=freq_ghz, t=model.predict(w))
-        print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies")
-        return
+        return predict(args)
+
     train.seeded(args.seed)
     if args.command == "build":
-        stack = cell.load_stack(args.stack)
-        freq_ghz = np.unique([stack.freq_ghz, *(args.freq_ghz or [])])
-        cell.check_design(stack, args.stack, freq_ghz)
-        model = CircuitSurrogate(stack, freq_ghz, BACKBONES[args.size])
-        model.circuit.fill()
+        model, inputs = build(args), []
     else:
-        data = cell.load_response(args.data)
+        data, inputs = cell.load_response(args.data), [args.data]
         cell.check_design(data.stack, args.data, data.freq_ghz)
         if len(data.w) < 16 or not np.isclose(data.freq_ghz, data.stack.freq_ghz).any():
             raise store.BadInput(f"{args.data}: needs 16 cells or more, at the stack's {data.stack.freq_ghz:g} GHz too")
-        model = pretrain(data, args.size)
-    save(args.out, model, [vars(args).get("data")], seed=args.seed, size=args.size)
+        model = pretrain(data, args.size, train.Checkpoint(args.out, store.provenance(inputs)))
+    train.save(args.out, model, inputs, **model.description(), seed=args.seed, size=args.size)
     print(f"{args.out}: {sum(p.numel() for p in model.parameters()):,} parameters, {len(model.freq_ghz)} frequencies")
 
 

@@ -1,24 +1,28 @@
 """The one training loop, and what the two networks share: sizes, devices, precision and checkpoints."""
 
 import math
+import time
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from tqdm import trange
 
 import store
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 SIZE = "full" if DEVICE.type == "cuda" else "small"
+RANDOM: Any = torch.cuda if DEVICE.type == "cuda" else torch  # draws the batches
 PAPER_BACKBONE = {"width": 256, "layers": 6, "state": 64, "head_dim": 64, "mlp": 512}
-Update = Callable[[Tensor], None]  # applies the gradients, at this fraction of the full learning rate
+CHECKPOINT_SECONDS = 15
 
 
 def reduced(h: Tensor) -> AbstractContextManager:
@@ -35,51 +39,55 @@ def batch(size: int, *columns: Tensor) -> list[Tensor]:
     return [column[rows] for column in columns]
 
 
-def adamw(parameters: Iterable[nn.Parameter], rate: float, decay: float = 0.01, beta2: float = 0.999) -> Update:
-    # The rate lives in a tensor, so that a schedule reaches a captured graph.
-    lr = torch.tensor(rate, device=DEVICE)
-    optimiser = torch.optim.AdamW(parameters, lr, (0.9, beta2), weight_decay=decay, fused=True, capturable=lr.is_cuda)
-
-    def update(fraction: Tensor) -> None:
-        lr.copy_(rate * fraction)
-        optimiser.step()
-
-    return update
+def adamw(parameters: Iterable[nn.Parameter], rate: float, decay: float = 0.01, beta2: float = 0.999) -> Optimizer:
+    lr = torch.tensor(rate, device=DEVICE)  # a tensor, so that a schedule reaches a captured graph
+    return torch.optim.AdamW(parameters, lr, (0.9, beta2), weight_decay=decay, fused=True, capturable=lr.is_cuda)
 
 
-def muon(matrices: list[nn.Parameter], rate: float) -> Update:
-    """Momentum whose singular values are all set to one (Jordan et al., 2024). Equal shapes share each product."""
-    groups = [[p for p in matrices if p.shape == shape] for shape in sorted({p.shape for p in matrices})]
-    momenta = [torch.zeros(len(group), *group[0].shape, device=DEVICE) for group in groups]
+class Muon(Optimizer):
+    """Momentum whose singular values are all set to one (Jordan et al., 2024).
+
+    Unlike torch.optim.Muon, it batches matrices of one shape and spares a CPU bfloat16.
+    """
+
+    def __init__(self, matrices: list[nn.Parameter], rate: float) -> None:
+        shapes = sorted({p.shape for p in matrices})
+        groups = [{"params": [p for p in matrices if p.shape == shape]} for shape in shapes]
+        super().__init__(groups, {"lr": torch.tensor(rate, device=DEVICE)})
+        for group in self.param_groups:
+            self.state[group["params"][0]]["momentum"] = torch.zeros_like(torch.stack(group["params"]))
 
     @torch.no_grad()
-    def update(fraction: Tensor) -> None:
-        for group, momentum in zip(groups, momenta, strict=True):
-            gradient = torch.stack([p.grad for p in group])  # type: ignore[misc]
-            x = gradient.lerp(momentum.lerp_(gradient, 0.05), 0.95)
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            gradient = torch.stack([p.grad for p in group["params"]])
+            x = gradient.lerp(self.state[group["params"][0]]["momentum"].lerp_(gradient, 0.05), 0.95)
             tall = x.shape[1] > x.shape[2]
             x = (x.mT if tall else x) / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
             x = x.bfloat16() if x.is_cuda else x
             for _ in range(5):  # Newton-Schulz
                 gram = x @ x.mT
                 x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
-            step = (x.mT if tall else x).float() * (-0.2 * rate * math.sqrt(max(x.shape[1:])) * fraction)
-            torch._foreach_add_(group, step.unbind())  # type: ignore[arg-type]
-
-    return update
+            change = (x.mT if tall else x).float() * (-0.2 * math.sqrt(max(x.shape[1:])) * group["lr"])
+            torch._foreach_add_(group["params"], change.unbind())
 
 
-def muon_and_adamw(model: nn.Module, rate: float) -> list[Update]:
+def muon_and_adamw(model: nn.Module, rate: float) -> list[Optimizer]:
     """Muon for the backbone's projections and AdamW for the rest."""
     inner = {name: name.startswith("backbone") and name.endswith(".weight") for name, _ in model.named_parameters()}
     matrices = [p for name, p in model.named_parameters() if inner[name]]
     rest = [p for name, p in model.named_parameters() if not inner[name]]
-    return [muon(matrices, rate), adamw(rest, rate, decay=0.0, beta2=0.99)]
+    return [Muon(matrices, rate), adamw(rest, rate, decay=0.0, beta2=0.99)]
 
 
-def stepper(
-    model: nn.Module, loss: Callable[[], Tensor], updates: list[Update], fraction: Tensor
-) -> Callable[[], Tensor]:
+def scale_rates(optimisers: list[Optimizer], fraction: float) -> None:
+    for settings in (optimiser.defaults for optimiser in optimisers):
+        if "full_lr" not in settings:
+            settings["full_lr"] = settings["lr"].item()
+        settings["lr"].fill_(fraction * settings["full_lr"])
+
+
+def stepper(model: nn.Module, loss: Callable[[], Tensor], optimisers: list[Optimizer]) -> Callable[[], Tensor]:
     """A function that takes one training step and returns its loss. On a GPU it replays a CUDA graph."""
     parameters = list(model.parameters())
 
@@ -89,15 +97,18 @@ def stepper(
         value = loss()
         value.backward()
         nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-        for update in updates:
-            update(fraction)
+        for optimiser in optimisers:
+            optimiser.step()
         return value.detach()
 
-    if not fraction.is_cuda:
+    # The first steps move no weight. They make the optimisers' state and compile kernels, which no graph can capture.
+    scale_rates(optimisers, 0)
+    if DEVICE.type == "cpu":
+        step()
         return step
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):  # compiling and allocating cannot be captured, so do them first
+    with torch.cuda.stream(side):
         for _ in range(3):
             step()
     torch.cuda.current_stream().wait_stream(side)
@@ -112,28 +123,56 @@ def stepper(
     return replay
 
 
+class Checkpoint(NamedTuple):
+    """Unfinished training towards the file `out`. Only a run with the same `job` takes it up."""
+
+    out: store.File
+    job: store.Meta  # the inputs and options that the training depends on
+
+    def meta(self, state: list[Tensor]) -> store.Meta:
+        return {"kind": "checkpoint", "job": [self.job, DEVICE.type, [x.numel() for x in state]]}
+
+    def write(self, state: list[Tensor], counters: list[Any]) -> None:
+        numbered = {str(n): x for n, x in enumerate([*state, RANDOM.get_rng_state()])}
+        store.save_model(f"{self.out}.resume", self.meta(state) | {"counters": counters}, numbered)
+
+    def read(self, state: list[Tensor], counters: list[Any]) -> list[Any]:
+        """Fill `state` in place, where a captured graph sees it, and return the saved counters; or else these."""
+        with suppress(store.BadInput, FileNotFoundError):
+            saved, meta = store.load_model(f"{self.out}.resume", "checkpoint")
+            if meta["job"] == self.meta(state)["job"]:
+                RANDOM.set_rng_state(saved.pop(str(len(state))))
+                torch._foreach_copy_(state, [x.to(DEVICE) for x in saved.values()])
+                print(f"{self.out}: resuming after step {meta['counters'][0]:,}", flush=True)
+                return meta["counters"]
+        return counters
+
+
 def fit(
     model: nn.Module,
     loss: Callable[[], Tensor],
-    updates: list[Update],
+    optimisers: list[Optimizer],
     steps: int,
     schedule: str = "linear",
     validate: Callable[[], float] | None = None,
     epoch: int = 0,
+    checkpoint: Checkpoint | None = None,
 ) -> None:
     """Minimise `loss`, which draws its own batch. With `validate`, called every `epoch` steps, keep the best weights.
 
     The schedule is "linear" or "cosine" after a warm-up, or the paper's "plateau": a tenth of the rate after two
     epochs without gain, and an end after five such epochs or below a hundredth of the rate.
     """
-    fraction = torch.zeros((), device=DEVICE)
-    step = stepper(model, loss, updates, fraction)
-    judge, stale, cuts = torch.no_grad()(validate) if validate else None, 0, 0
-    best, kept = (judge(), deepcopy(model.state_dict())) if judge else (math.inf, None)
-    for i in (bar := trange(1, steps + 1, desc=type(model).__name__, leave=False, disable=None)):
+    step, judge = stepper(model, loss, optimisers), torch.no_grad()(validate) if validate else None
+    weights, saved_at = list(model.state_dict().values()), time.monotonic()
+    kept = deepcopy(weights) if judge else weights
+    state = weights + kept + [x for optimiser in optimisers for s in optimiser.state.values() for x in s.values()]
+    counters: list[Any] = [0, judge() if judge else 0, 0, 0]
+    first, best, stale, cuts = checkpoint.read(state, counters) if checkpoint else counters
+    for i in (bar := trange(first + 1, steps + 1, desc=type(model).__name__, leave=False, disable=None)):
         done = (i - 1) / steps
         decay = {"linear": min(1, 1.4 * (1 - done)), "cosine": math.cos(done * math.pi / 2) ** 2, "plateau": 0.1**cuts}
-        fraction.fill_(decay[schedule] * (1 if schedule == "plateau" else min(1, i / (0.03 * steps))))
+        scale_rates(optimisers, decay[schedule] * (1 if schedule == "plateau" else min(1, i / (0.03 * steps))))
         value = step()
         if i % 100 == 0 or i == steps:  # reading the loss waits for the GPU
             if not value.isfinite():
@@ -142,22 +181,26 @@ def fit(
         if judge and (i % epoch == 0 or i == steps):
             stale = 0 if (score := judge()) < best else stale + 1
             if not stale:
-                best, kept = score, deepcopy(model.state_dict())
+                best = score
+                torch._foreach_copy_(kept, weights)
             cuts += stale in (2, 4)
             if schedule == "plateau" and (stale == 5 or cuts == 3):
                 break
-    if kept:
-        model.load_state_dict(kept)
+        if checkpoint and i % 100 == 0 and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+            checkpoint.write(state, [i, best, stale, cuts])
+            saved_at = time.monotonic()
+    if judge:
+        torch._foreach_copy_(weights, kept)
 
 
-def save(path: store.File, model: Any, inputs: Iterable[store.File | None], **facts: Any) -> None:
-    """Write a checkpoint that names its stack and carries the arguments that rebuild its model."""
-    described = {"stack": model.stack.as_dict(), "recipe": model.recipe, "backbone": model.arguments}
-    store.save_model(path, store.provenance(inputs, **described, **facts), model.state_dict())
+def save(path: store.File, model: nn.Module, inputs: Iterable[store.File | None], **facts: Any) -> None:
+    """Write a finished model, with the `facts` that rebuild it, and drop the checkpoint that led there."""
+    store.save_model(path, store.provenance(inputs, **facts), model.state_dict())
+    Path(f"{path}.resume").unlink(missing_ok=True)
 
 
 def restore(model: Any, weights: dict[str, Tensor], path: store.File) -> Any:
-    """The model on the device, holding a checkpoint's weights."""
+    """The model on the device, holding the weights of a file."""
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

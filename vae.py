@@ -129,31 +129,36 @@ class VAE(nn.Module):
         return F.mse_loss(guess, u) + 0.1 * (F.cross_entropy(logits, kind) + masks + curves) + 2e-4 * kl
 
 
-def data_set(args: Namespace) -> dict[str, NDArray]:
+def data_set(args: Namespace) -> tuple[NDArray, NDArray, NDArray]:
     """Class (cell,), u (cell, 5) and r (cell, freq). The first four fifths train; the rest, drawn at random, test."""
-    if not (path := args.dir / f"data_{args.cells}.npz").exists():
-        from scipy.stats import qmc
+    from scipy.stats import qmc
 
-        kind, u = np.arange(args.cells) % 4, np.random.default_rng(0).random((args.cells, 5))
-        u[: args.cells // 5 * 4] = qmc.Halton(5, seed=0).random(args.cells // 5).repeat(4, 0)
-        u[kind % 2 == 1, 3:] = 0.5  # a loaded cross has no bars
-        r = [solve(stack_for(kind[n], u[n]))[1] for n in trange(args.cells, desc="data set", leave=False, disable=None)]
-        store.save(path, store.provenance(), kind=kind, u=u, r=r)
-    return store.load(path, "kind", "u", "r")[0]
+    kind, u = np.arange(args.cells) % 4, np.random.default_rng(0).random((args.cells, 5))
+    u[: args.cells // 5 * 4] = qmc.Halton(5, seed=0).random(args.cells // 5).repeat(4, 0)
+    u[kind % 2 == 1, 3:] = 0.5  # a loaded cross has no bars
+    path = args.dir / f"data_{args.cells}.npz"
+    r = list(store.load(path, "r")[0]["r"]) if path.exists() else []
+    for n in trange(len(r), args.cells, desc="data set", leave=False, disable=None):
+        r.append(solve(stack_for(kind[n], u[n]))[1])
+        if len(r) % 100 == 0 or len(r) == args.cells:  # an interrupted run goes on from here
+            store.save(path, store.provenance(), kind=kind[: len(r)], u=u[: len(r)], r=r)
+    return kind, u, np.array(r)
 
 
 def trained(args: Namespace, prior: str, seed: int) -> VAE:
+    """The network from --dir, which is trained first if it is not there."""
     train.seeded(seed)
     model, path = VAE(prior).to(train.DEVICE), args.dir / f"{prior}_{args.cells}_{args.steps}_{seed}.pt"
     if not path.exists():
-        kind, u, r = (x[: args.cells // 5 * 4] for x in data_set(args).values())
+        kind, u, r = (x[: args.cells // 5 * 4] for x in data_set(args))
         masks = np.array([metal(stack.layers[0], PIXEL_MM).ravel() for stack in map(stack_for, kind, u)])
         arrays = FREQ_GHZ.astype("f"), kind, u.astype("f"), r.astype("F"), masks.astype("f")
         ghz, *columns = (torch.as_tensor(x, device=train.DEVICE) for x in arrays)
         inner, outer = ([p for p in model.parameters() if (p.shape == (WIDTH, WIDTH)) == x] for x in (True, False))
-        updates = [train.muon(inner, 0.004), train.adamw(outer, 0.004)]
-        train.fit(model, lambda: model.loss(ghz, *train.batch(64, *columns)), updates, args.steps)
-        store.save_model(path, store.provenance(kind="VAE"), model.state_dict())
+        optimisers = [train.Muon(inner, 0.004), train.adamw(outer, 0.004)]
+        loss, checkpoint = lambda: model.loss(ghz, *train.batch(64, *columns)), train.Checkpoint(path, {})
+        train.fit(model, loss, optimisers, args.steps, checkpoint=checkpoint)
+        train.save(path, model, [], kind="VAE")
     return train.restore(model, store.load_model(path, "VAE")[0], path).cpu().requires_grad_(False)
 
 
@@ -218,7 +223,7 @@ def deliver(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
-    kind, _, r = data_set(args).values()
+    kind, _, r = data_set(args)
     (known, test), ghz = decibels(r).tensor_split([args.cells // 5 * 4]), torch.tensor(FREQ_GHZ).float()
     print(f"MAE in dB, {len(test)} cells: nearest training cell {torch.cdist(test, known, 1).amin(1).mean() / 56:.3f}")
     with plot.figure(args.out / "latent.png", 12, 6) as drawing:

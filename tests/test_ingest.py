@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import refusal, script
+from conftest import script
 from skrf.io import Touchstone
+from skrf.network import s2a
 
 import cell
 import export
+import formats
 import fullwave
 import ingest
 from cell import PAPER, Sheet, Slab
@@ -355,13 +357,11 @@ def test_other_mistakes_are_named(read):
 
 
 def test_sweep_files(tmp_path):
-    cells, stem = tmp_path / "cells.csv", tmp_path / "round.1"
-    cells.write_text("w1,w2,w3,w4,w5\n10,0,80,1,2\n")
-    script("export.py", "--cells", cells, "--params", "$a", *"bcde", "--unit", "um", "--out", stem)
+    stem = tmp_path / "round.1"
+    export.write_sweeps(stem, PAPER, np.array([[10, 0, 80, 1, 2]]), ["$a", *"bcde"], "um")
     lengths = ["254.000000", "0.000000", "2032.000000", "25.400000", "50.800000"]
     assert Path(f"{stem}_cst.txt").read_text().split() == [*"abcde", *lengths]
     assert Path(f"{stem}_hfss.csv").read_text() == f"*,$a,b,c,d,e\n1,{'um,'.join(lengths)}um\n"
-    assert "5 crosses" in refusal("export.py", "--cells", cells, "--params", "a", "b", "--out", stem)
 
 
 @pytest.mark.parametrize("names", ["a b c d", "a b c d A", "a b c d =1+1", "a b c d e,f"])
@@ -386,11 +386,31 @@ def test_touchstone_of_two_slabs_is_the_closed_form(tmp_path):
     np.testing.assert_allclose(Touchstone(tmp_path / "cell_0001.s2p").s[0], [[r, t * air], [t * air, r * air**2]], 1e-7)
 
 
+@pytest.mark.parametrize("pol", ["te", "tm"])
+def test_touchstone_states_the_modes_impedance(tmp_path, pol):
+    """Whatever the angle, a tool that takes the file to impedances must find the resistance of a solid film."""
+    film = replace(PAPER, copper_thickness=0, conductivity=0, layers=(Sheet("opening", (), 100.0),))
+    export.write_touchstone(tmp_path, film, np.zeros((1, 0)), [20], theta_deg=40, pol=pol)
+    file = Touchstone(tmp_path / "cell_0001.s2p")
+    np.testing.assert_allclose(s2a(file.s, file.z0)[0], [[1, 0], [1 / 100, 1]], atol=1e-4)
+
+
+@pytest.mark.parametrize("order", ["12_21", "21_12"])
+@pytest.mark.parametrize("half", ["Lower", "Upper"])
+def test_touchstone_2_with_half_a_matrix(order, half):
+    head = f"[Version] 2.0\n# GHz S RI R 377\n! w1 = 3\n[Number of Ports] 2\n[Two-Port Data Order] {order}\n"
+    rest = f"[Number of Frequencies] 1\n[Matrix Format] {half}\n[Network Data]\n20 0.1 0 0.77 0.11 0.2 0\n[End]\n"
+    curves = [x for x in formats.read_touchstone(Path("a.ts"), head + rest, False) if x.label == "s(2:1,1:1)"]
+    assert [(x.values[0], x.params["w1"]) for x in curves] == [(0.77, "3"), (0.11, "3")]
+
+
 def test_touchstone_round_trip(tmp_path):
     w, freq, folder = EFFICIENT[:2], np.array([19.5, 20]), tmp_path / "out"
     t = fullwave.solve(PAPER, w, freq)[0]
     cell.save_response(tmp_path / "in.npz", PAPER, "fullwave", w=w, freq_ghz=freq, t=t)
-    script("export.py", "--cells", tmp_path / "in.npz", "--touchstone", folder)
+    script(
+        "fullwave.py", "--cells", "in.npz", "--freq-ghz", *freq, "--touchstone", folder, "--out", "x.npz", cwd=tmp_path
+    )
     script("ingest.py", folder / "*.s2p", "--port-mm", 0, 0, "--freq-ghz", *freq, "--out", tmp_path / "back.npz")
     assert_holds(cell.load_response(tmp_path / "back.npz"), w, t)
     with pytest.raises(BadInput, match="cell_0002.s2p: is left from other cells"):

@@ -5,6 +5,7 @@ import zipfile
 from argparse import Namespace
 from dataclasses import replace
 
+import ezdxf
 import numpy as np
 import pytest
 from conftest import refusal, script
@@ -190,6 +191,8 @@ def test_artwork_is_the_solved_copper(stack, tmp_path):
     dxf = check_artwork(tmp_path, stack, design.xy, w)
     assert len(dxf["L1"]) == len(w) and [len(loop) for loop in dxf["L1"][:4]] == [12, 28, 12, 28]
     assert np.hypot(*dxf["OUTLINE"][0].T) == pytest.approx(10, abs=1e-5)
+    header = ezdxf.readfile(tmp_path / "lens.dxf").header
+    assert [*header["$EXTMIN"], *header["$EXTMAX"]] == pytest.approx([-10, -10, 0, 10, 10, 0])
     board = LayerStack.open(tmp_path / "gerber.zip")
     assert len(board.copper_layers) == len(dxf) - 1
     assert np.array(board.outline.bounding_box()) == pytest.approx(np.array([[-10.05] * 2, [10.05] * 2]))

@@ -137,7 +137,7 @@ def test_policies_draw_what_they_should(top_k, top_p, expected):
     assert np.allclose(np.bincount(drawn[:, 0], minlength=4) / 50_000, expected, atol=0.01)
 
 
-@pytest.mark.parametrize("optimiser", [train.muon, train.adamw])
+@pytest.mark.parametrize("optimiser", [train.Muon, train.adamw])
 def test_fit_solves_least_squares(optimiser):
     train.seeded(0)
     model, x, true = (m.to(train.DEVICE) for m in (torch.nn.Linear(4, 6, False), torch.randn(99, 4), torch.randn(6, 4)))
@@ -148,11 +148,11 @@ def test_fit_solves_least_squares(optimiser):
 def test_fit_keeps_the_best_weights_and_stops_on_nan():
     model = torch.nn.Linear(1, 1, False).to(train.DEVICE)
     torch.nn.init.zeros_(model.weight)
-    updates = [train.adamw(model.parameters(), 0.01)]
-    train.fit(model, lambda: -model.weight.sum(), updates, 300, "linear", lambda: abs(model.weight.item() - 1), 1)
+    optimisers = [train.adamw(model.parameters(), 0.01)]
+    train.fit(model, lambda: -model.weight.sum(), optimisers, 300, "linear", lambda: abs(model.weight.item() - 1), 1)
     assert model.weight.item() == pytest.approx(1, abs=0.01)
     with pytest.raises(store.BadInput, match="loss is nan"):
-        train.fit(model, lambda: model.weight.sum() * torch.nan, updates, 5)
+        train.fit(model, lambda: model.weight.sum() * torch.nan, optimisers, 5)
 
 
 def test_the_papers_metrics_against_their_definitions():

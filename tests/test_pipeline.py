@@ -133,9 +133,9 @@ def test_ranking_by_the_worst_efficiency_over_a_band(run, call, tmp_path):
 
 
 def test_band_figures_of_a_single_resonance():
-    judge = Namespace(band_ghz=np.linspace(18, 22, 81), centre=40)
+    judge = Namespace(band_ghz=np.linspace(18, 22, 81), centre=40, ranking="bandwidth")
     x = (judge.band_ghz - 20) / 1.5
-    found = rank.figures(Namespace(rank="bandwidth"), lambda w: 1 / (1 - 1j * x[None]), judge, np.zeros((1, 5)))
+    found = rank.figures(judge, lambda w: 1 / (1 - 1j * x[None]), np.zeros((1, 5)))
     assert found["bw_ghz"][0] == pytest.approx(3 * np.sqrt(10**0.1 - 1), rel=0.002)
     assert found["ripple_ps"][0] == pytest.approx(1000 / (3 * np.pi) * (1 - 1 / (1 + x[-1] ** 2)), rel=0.02)
 

@@ -105,7 +105,7 @@ def test_report(command, folder):
 
 
 def test_a_curve_is_met_by_the_stack_file(command, folder):
-    kind, _, r = vae.data_set(Namespace(dir=folder, cells=10)).values()
+    kind, _, r = vae.data_set(Namespace(dir=folder, cells=10))
     ghz, db = vae.FREQ_GHZ[::3], 20 * np.log10(abs(r[3, ::3]))
     store.write_table(folder / "curve.csv", ["freq_ghz", "r_db"], zip(ghz, db, strict=True))
     status, printed = command("--target", folder / "curve.csv", "--steps", 120, "--out", folder / "met")
