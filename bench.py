@@ -120,7 +120,7 @@ def kernel_rows(peer: str | None, plot: Path) -> Iterator[Row]:
 
 
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
     parser.add_argument("--peer", help="a folder that holds the mamba_ssm package")
     parser.add_argument("--only", choices=("scripts", "networks", "kernels"))

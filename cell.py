@@ -22,8 +22,8 @@ from store import BadInput, File, Meta
 
 C_MM_GHZ = 299.792458
 MM_PER_UNIT = {"mm": 1.0, "mil": 0.0254}
-MAX_CELLS = 20_000_000
-MAX_RESPONSES = 100_000_000  # cells x frequencies in one file
+MAX_CELLS = 10_000_000
+MAX_RESPONSES = 25_000_000  # cells x frequencies in one file
 FREQ_GHZ = store.within(0.001, 10_000)
 Rect = tuple[float, float, float, float]  # x0, y0, x1, y1 about the cell centre
 
@@ -162,6 +162,8 @@ def parse_layer(table: Any, where: str, period: tuple[float, float]) -> Sheet | 
         return Sheet("cross", (), sheet_ohm)
     if not isinstance(shape, list) or not all(isinstance(rect, list) and len(rect) == 4 for rect in shape):
         raise BadInput(f'{where}: {kind} = {shape!r} must be [[x0, y0, x1, y1], ...], or copper = "cross"')
+    if len(shape) > 10_000 or len({str(x) for rect in shape for x in rect}) > 500:
+        raise BadInput(f"{where}: {len(shape):,} rectangles are over the limit of 10,000, on 500 different coordinates")
     rects = []
     for rect in shape:
         edges = [(size / 2) * (1 + 1e-9) for size in period * 2]
@@ -182,6 +184,8 @@ def parse_cross(table: Any, where: str, period: tuple[float, float]) -> Cross:
         raise BadInput(f"{where}: leg_max = {cross.leg_max:g} overlaps the next cap, which it touches at {room:g}")
     if cross.leg_min > cross.leg_max:
         raise BadInput(f"{where}: leg_min = {cross.leg_min:g} is above leg_max = {cross.leg_max:g}")
+    if cross.leg_max - cross.leg_min > 100_000 * cross.leg_step:
+        raise BadInput(f"{where}: leg_step = {cross.leg_step:g} gives over 100,000 lengths")
     return cross
 
 
@@ -216,10 +220,12 @@ def load_stack(path: File | None) -> Stack:
     """The stack of a TOML file, or the paper's for None."""
     if path is None:
         return PAPER
+    text = store.read_text(path)
     try:
-        return parse_stack(tomllib.loads(store.read_text(path)), str(path))
-    except tomllib.TOMLDecodeError as error:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: not TOML (key = value, decimal points, words in quotes): {error}") from error
+    return parse_stack(table, str(path))
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -269,7 +275,7 @@ def read_cells(path: File, stack: Stack) -> NDArray:
             raise BadInput(f"{path}: lengths are in {unit}, and the stack's in {stack.unit}")
         return check_cells(path, stack, arrays["w"])
     header, rows = store.read_table(path, lambda names: "w1" in names, f"the columns w1..w{stack.depth}")
-    found = sorted({name for name in header if re.fullmatch(r"w\d+", name)}, key=lambda name: int(name[1:]))
+    found = sorted({name for name in header if re.fullmatch(r"w\d{1,9}", name)}, key=lambda name: int(name[1:]))
     if found != leg_names(stack.depth):
         raise BadInput(f"{path}: has the columns {', '.join(found)}, and the stack has {stack.depth} crosses")
     return check_cells(path, stack, store.columns(path, header, rows, found))
@@ -279,6 +285,8 @@ def check_design(stack: Stack, where: File | None, freq_ghz: NDArray) -> None:
     """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
     if not 2 <= stack.depth <= 9 or any(isinstance(x, Sheet) and x.kind != "cross" for x in stack.layers):
         raise BadInput(f'{where}: a design needs 2 to 9 layers of copper = "cross" and no other, not {stack.depth}')
+    if len(freq_ghz) > 201:
+        raise BadInput(f"{where or '--freq-ghz'}: {len(freq_ghz):,} frequencies are over a design's limit of 201")
     assert stack.cross
     if not 8 - 1e-6 <= (stack.cross.leg_max - stack.cross.leg_min) / stack.cross.leg_step < 512:
         raise BadInput(f"{where}: leg_step = {stack.cross.leg_step:g} must give 9 to 512 lengths")
@@ -316,8 +324,14 @@ def load_response(path: File, expected: Stack | None = None) -> Response:
     w, freq_ghz, t = check_cells(path, stack, arrays["w"]), arrays["freq_ghz"], arrays["t"]
     if t.shape != (len(w), freq_ghz.size) or t.dtype.kind != "c":
         raise BadInput(f"{path}: t is {t.dtype} {t.shape}, not complex ({len(w)} cells, {freq_ghz.size} frequencies)")
-    for row, _ in np.argwhere(~np.isfinite(t))[:1]:
-        raise BadInput(f"{path}: cell {row + 1} has a t that is not finite")
+    if freq_ghz.ndim != 1 or freq_ghz.dtype.kind not in "iuf" or not 0 < freq_ghz.min(initial=1e5) <= 10_000:
+        raise BadInput(f"{path}: freq_ghz = {freq_ghz.ravel()[:3]} must be a list of numbers from 0.001 to 10,000")
+    if "source" not in meta:
+        raise BadInput(f"{path}: does not say which solver made it; read other solvers' results with ingest.py")
+    if meta.get("theta_deg"):
+        raise BadInput(f"{path}: has theta_deg = {meta['theta_deg']}, and this step needs normal incidence")
+    if abs(t).max() > 2:
+        raise BadInput(f"{path}: cell {abs(t).max(1).argmax() + 1} has |t| = {abs(t).max():.3g}, and no cell has gain")
     return Response(stack, w, freq_ghz, t, meta)
 
 

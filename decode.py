@@ -2,7 +2,7 @@
 
     python decode.py --phase 300                          the most efficient designs for one phase
     python decode.py --phase 300 --t2 0.9 --rank robust   of those above 0.9, the least detuned by fabrication
-    python decode.py --table --leg-min 4                  a cell every 5 degrees: lut.csv, lut.npz and lut.png
+    python decode.py --table --out table.npz              a cell every 5 degrees, with table.csv and table.png
     python decode.py --targets targets.csv --raw --out samples.npz
 
 A run that was calibrated on an outside solver is verified and polished by its surrogate, not by fullwave.py.
@@ -105,7 +105,7 @@ def verify(judge: rank.Judge, ranked: NDArray, phases: NDArray, evolve: Callable
 
 
 def options() -> Namespace:
-    parser, length = store.parser(__doc__), store.within(0, 1e6)
+    parser, length = store.Parser(__doc__), store.within(0, 1e6)
     parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
     wanted = parser.add_mutually_exclusive_group(required=True)
     wanted.add_argument("--phase", type=store.within(-3600, 3600), help="in degrees; delay is positive")
@@ -122,20 +122,24 @@ def options() -> Namespace:
     parser.add_argument("--raw", action="store_true", help="write the samples as drawn, with the surrogate's response")
     parser.add_argument("--show", type=store.within(1, 10**4, int), default=5, help="designs for each target (5)")
     parser.add_argument("--seed", type=store.SEED, default=0)
-    parser.add_argument("--out", type=Path, help="write this .npz, and a .csv and any picture beside it")
+    parser.add_out(".npz", "write this .npz, and a .csv and any picture beside it", required=False)
     parser.add_argument("--sweeps", metavar="STEM", help="also write the designs as sweep files for CST and HFSS")
     rank.add_options(parser)
     export.add_options(parser)
     args = parser.parse_args()
     args.top_k = args.top_k or (20 if args.top_p == 1 else 512)
-    if args.table and not args.out and not args.raw:
-        args.out = args.dir / f"lut_{args.rank}.npz".replace("_efficiency", "")
-    if args.raw and not args.out or args.rank == "relative" and not args.table:
-        parser.error("--raw needs --out, and --rank relative needs --table")
-    written = args.out and (args.out if args.raw else args.out.with_suffix(".csv"))
-    if written and args.targets and written.resolve() == args.targets.resolve():
-        parser.error(f"--out {args.out} would overwrite {args.targets}")
-    args.out = args.out and args.out.with_suffix(".npz")
+    if args.raw and (args.sweeps or not args.out):
+        parser.error("--raw needs --out, and takes no --sweeps")
+    if args.rank == "relative" and not args.table:
+        parser.error("--rank relative needs --table")
+    if args.table and not args.out:
+        args.out = args.dir / ("lut.npz" if args.rank == "efficiency" else f"lut_{args.rank}.npz")
+        if args.out.exists():
+            parser.error(f"{args.out} exists; name another file with --out, or this one to replace it")
+    if args.out and not args.raw and (csv := args.out.with_suffix(".csv")).exists():
+        ours = args.out.exists() or csv.read_bytes().startswith(b"target_deg,w1")
+        if not ours or args.targets and csv.samefile(args.targets):
+            parser.error(f"--out {args.out} would overwrite {csv}")
     args.inputs = [args.dir / "surrogate_cal.pt", args.dir / "generator_cal.pt", args.targets]
     return args
 

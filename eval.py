@@ -247,11 +247,11 @@ def evidence(run: Run, quick: bool, rng: Generator) -> Iterator[str]:
 
 
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
     parser.add_argument("--quick", action="store_true", help="leave out baselines, other budgets and oblique incidence")
     parser.add_argument("--seed", type=store.SEED, default=0)
-    parser.add_argument("--out", type=Path, help="default: eval.md in the run's folder")
+    parser.add_out(".md", "default: eval.md in the run's folder", required=False)
     args = parser.parse_args()
     run, tables = load_run(args.dir), []
     for table in evidence(run, args.quick, train.seeded(args.seed + 1000)):  # not the stream that chose the cells

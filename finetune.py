@@ -38,8 +38,6 @@ def gather(model: Surrogate, paths: Sequence[store.File]) -> cell.Response:
             raise BadInput(f"{path}: is from {data.meta['source']}, and {paths[0]} from {files[0].meta['source']}")
         if data.meta["source"] == "surrogate":
             raise BadInput(f"{path}: holds a surrogate's predictions; solve its cells first")
-        if data.meta.get("theta_deg"):
-            raise BadInput(f"{path}: has theta_deg = {data.meta['theta_deg']:g}; the surrogate is for normal incidence")
         same = np.isclose(model.freq_ghz[:, None], data.freq_ghz, rtol=1e-6)
         if not same.any(1).all():
             raise BadInput(f"{path}: lacks {model.freq_ghz[same.any(1).argmin()]:g} GHz, which the model covers")
@@ -120,13 +118,13 @@ def rehearse(
 
 
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     parser.add_argument("--model", required=True, help="surrogate to start from")
     parser.add_argument("--data", required=True, nargs="+", help="response files of one solver")
     parser.add_argument("--rehearse", help="the response file that the paper's network was trained on")
     parser.add_argument("--table-only", action="store_true", help="fit the circuit alone: enough to select again")
     parser.add_argument("--seed", type=store.SEED, default=0)
-    parser.add_argument("--out", required=True, help=".pt file to write")
+    parser.add_out(".pt")
     args = parser.parse_args()
     model, start = surrogate.load(args.model), time.perf_counter()
     if (model.recipe == "paper") != bool(args.rehearse):

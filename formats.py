@@ -19,7 +19,7 @@ from fullwave import ETA0_OHM
 from store import BadInput
 
 RUN = "3d run id"  # all text is read in lower case
-FREQUENCY = re.compile(r"f(?:req|requency)?[\W_]*([kmgt]?hz)?\W*")
+FREQUENCY = re.compile(r"f(?:req|requency)?[\W_]*+([kmgt]?hz)?\W*")
 PORT = r"((?:zmin|zmax|\d+)(?:\(\d+\))?)"
 S_PARAMETER = re.compile(rf"(?<![a-z])s(?:\(([^(),]+),([^(),]+)\)|{PORT},{PORT}|(\d)(\d))")  # HFSS, CST, S21
 SETTING = re.compile(r"(?<!\w)\$?(\w+) *= *'?([^\s;'(){}]*[^\s;'(){},](?: (?:mm|um|mil)\b)?)")

@@ -41,25 +41,22 @@ Table = dict[str, NDArray]
 Parity = tuple[int, ...]  # of the charge under x -> -x and y -> -y: +1 even, -1 odd, 0 no symmetry
 
 
-class Memory:
+class Memory(OrderedDict):
     """The most recently used results, up to MEMORY_BYTES."""
 
-    def __init__(self) -> None:
-        self.entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self.size = 0
+    size = 0
 
-    def get(self, key: Hashable) -> Any:
-        if key not in self.entries:
+    def recall(self, key: Hashable) -> Any:
+        if key not in self:
             return None
-        self.entries.move_to_end(key)
-        return self.entries[key][0]
+        self.move_to_end(key)
+        return self[key][0]
 
     def put(self, key: Hashable, value: Any) -> Any:
         size = 1000 + (sum(x.nbytes for x in value.values()) if isinstance(value, dict) else value.nbytes)
-        self.entries[key] = value, size
-        self.size += size
+        self[key], self.size = (value, size), self.size + size
         while self.size > MEMORY_BYTES:
-            self.size -= self.entries.popitem(last=False)[1][1]
+            self.size -= self.popitem(last=False)[1][1]
         return value
 
 
@@ -318,7 +315,7 @@ def build_table(film: Film) -> Table:
 
 def table_of(film: Film) -> Table:
     """The sheet's table from memory, from disk, or newly built. The key on disk covers this file's code too."""
-    if table := memory.get(film):
+    if table := memory.recall(film):
         return table
     name = hashlib.sha256(repr((store.digest(__file__), film)).encode()).hexdigest()[:32]
     path = store.cache_dir() / "sheets" / f"{name}.npz"
@@ -406,7 +403,7 @@ class Problem:
         film, (key, z), size, (k0, q, skin, _) = self.films[n], self.series[n], self.size, self.wave
         if self.sheets[n].kind == "cross":
             film = film._replace(rects=cell.cross_rects(self.stack, w))
-        if (known := memory.get((film, key))) is not None:
+        if (known := memory.recall((film, key))) is not None:
             return known
         table, s = table_of(film), -1j * k0
         factors = np.array([1 / s, -skin / s**2, s, 1j * s, 0] if film.dual else [1 / s, 1j / s, s, skin, 1])
@@ -434,7 +431,7 @@ class Problem:
             return self.starts[side][None], np.zeros(len(w), int)
         pairs, index = np.unique(w[:, sheets[0]] + 1j * w[:, sheets[-1]], return_inverse=True)
         keys = [(self.key, side, len(sheets), pair) for pair in pairs.tolist()]
-        states = [memory.get(key) for key in keys]
+        states = [memory.recall(key) for key in keys]
         if new := [i for i, state in enumerate(states) if state is None]:
             rows = np.zeros((len(new), w.shape[1]))
             rows[:, sheets[0]], rows[:, sheets[-1]] = pairs[new].real, pairs[new].imag
@@ -554,40 +551,41 @@ def solve(
 
 
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     parser.add_argument("--cells", help=".npz, or CSV with the columns w1..wN; none when the stack has no cross")
     cell.add_options(parser)
     parser.add_argument("--theta-deg", type=store.within(0, 89.9), default=0.0, help="from the normal")
     parser.add_argument("--phi-deg", type=store.within(-360, 360), default=0.0, help="plane of incidence, from x")
     parser.add_argument("--pol", type=str.lower, choices=("te", "tm"), default="te", help="at phi = 0, te is E along y")
     parser.add_argument("--refine", type=int, choices=(1, 2), nargs="?", const=1, help="finer grid; says what moved")
-    parser.add_argument("--out", required=True, help=".npz file to write")
+    parser.add_out(".npz")
     parser.add_argument("--touchstone", metavar="FOLDER", help="also write one .s2p file per cell")
     args = parser.parse_args()
     stack = cell.load_stack(args.stack)
     if stack.depth and not args.cells:
         raise BadInput(f"--cells is missing, and the stack has {stack.depth} crosses")
     w = cell.read_cells(args.cells, stack) if args.cells else np.zeros((1, 0))
-    freq_ghz, incidence = np.array(args.freq_ghz or [stack.freq_ghz]), (args.theta_deg, args.phi_deg, args.pol)
+    freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
+    wave = {"theta_deg": args.theta_deg, "phi_deg": args.phi_deg, "pol": args.pol, "refine": args.refine or 0}
     cell.check_size(len(w), len(freq_ghz))
     for n, sheet in ((n, layer) for n, layer in enumerate(stack.layers, 1) if isinstance(layer, Sheet)):
         mask = np.pad(pattern(sheet.rects, stack.period)[1], (0, 1), "wrap").astype(int)
         if corners := np.sum(abs(np.diff(np.diff(mask), axis=0)) == 2):
             joined = "joined" if sheet.kind == "opening" and not sheet.sheet_ohm else "apart"
             print(f"layer {n}: copper meets only at a corner in {corners} places, and is solved as {joined} there")
-    result = scatter(stack, w, freq_ghz, *incidence, args.refine or 0)
-    t, facts = result["t"], {name: getattr(args, name) for name in ("theta_deg", "phi_deg", "pol", "refine")}
+    if args.touchstone:
+        from export import write_touchstone
+
+        write_touchstone(args.touchstone, stack, w, freq_ghz, **wave)
+    result = scatter(stack, w, freq_ghz, **wave)
+    cell.save_response(args.out, stack, "fullwave", [args.cells, args.stack], wave, w=w, freq_ghz=freq_ghz, **result)
+    t = result["t"]
     if args.refine:
-        before = solve(stack, w, freq_ghz, *incidence, args.refine - 1)[0]
+        before = solve(stack, w, freq_ghz, **wave | {"refine": args.refine - 1})[0]
         moved, turn = abs(t - before), np.degrees(abs(np.angle(t * before.conj())))[abs(t) > 0.5].max(initial=0)
         print(f"refining moved t by {moved.mean():.4f}, at most {moved.max():.4f}; {turn:.2f} degrees where |t| > 0.5")
     if result["lobes"].any():
         print(f"grating lobes carry up to {result['lobes'].max():.1%} of the power")
-    if args.touchstone:
-        from export import write_touchstone
-
-        write_touchstone(args.touchstone, stack, w, freq_ghz, **facts | {"refine": args.refine or 0})
-    cell.save_response(args.out, stack, "fullwave", [args.cells, args.stack], facts, w=w, freq_ghz=freq_ghz, **result)
     print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies, median |T|^2 = {np.median(abs(t) ** 2):.3f}")
 
 

@@ -203,9 +203,9 @@ def load(path: store.File, expected: Stack | None = None) -> Any:
 
 
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     parser.add_argument("--surrogate", required=True, help="the model that labels the corpus")
-    parser.add_argument("--corpus", help="also write the corpus to this .npz file")
+    parser.add_out(".npz", "also write the corpus to this .npz", required=False, option="--corpus")
     train.add_options(parser)
     args = parser.parse_args()
     teacher, rng, start = surrogate.load(args.surrogate), train.seeded(args.seed), time.perf_counter()

@@ -105,7 +105,7 @@ def cross_check(stack: cell.Stack, w: NDArray, freq_ghz: float, t: NDArray, args
 
 @np.errstate(all="ignore")  # what is not finite gets reported
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="CST ASCII, HFSS CSV, Touchstone, a table")
     export.add_options(parser)
     parser.add_argument("--port-mm", type=store.within(-1e4, 1e4), nargs=2, help="air from each face to its port")
@@ -114,7 +114,7 @@ def main() -> None:
     parser.add_argument("--flip-sign", action="store_true", help="the phase has the sign opposite to its layout's")
     parser.add_argument("--renormalised", action="store_true", help="Touchstone data were renormalised, say to 50 ohm")
     parser.add_argument("--no-check", action="store_true", help="skip the comparison with our solver")
-    parser.add_argument("--out", required=True, help=".npz file to write")
+    parser.add_out(".npz")
     args = parser.parse_args()
     stack, runs, notes = cell.load_stack(args.stack), defaultdict(list), defaultdict[str, list[str]](list)
     args.params = [name.lower().lstrip("$") for name in export.check_params(stack, args.params)]

@@ -164,24 +164,23 @@ def solve(stack: Stack, w: NDArray, freq_ghz: ArrayLike) -> tuple[NDArray, NDArr
 
 
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--cells", help=".npz, or .csv with columns w1..wN")
     source.add_argument("--count", type=store.within(1, cell.MAX_CELLS, int), help="this many random cells")
     cell.add_options(parser)
     parser.add_argument("--seed", type=store.SEED, default=0)
-    parser.add_argument("--out", required=True, help=".npz file to write")
+    parser.add_out(".npz")
     args = parser.parse_args()
     stack = cell.load_stack(args.stack)
     freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
     coupling(stack, freq_ghz.max())  # refuses an unsuitable stack before any work
-    rng = np.random.default_rng(args.seed)
-    w = cell.read_cells(args.cells, stack) if args.cells else cell.any_cells(stack, args.count, rng)
-    cell.check_size(len(w), len(freq_ghz))
+    given = cell.read_cells(args.cells, stack) if args.cells else np.empty(0)
+    cell.check_size(args.count or len(given), len(freq_ghz))
+    w = given if args.cells else cell.any_cells(stack, args.count, np.random.default_rng(args.seed))
     t, r = solve(stack, w, freq_ghz)
-    cell.save_response(
-        args.out, stack, "layers_sa", [args.cells], {"seed": args.seed}, w=w, freq_ghz=freq_ghz, t=t, r=r
-    )
+    inputs, facts = [args.cells, args.stack], {"seed": args.seed}
+    cell.save_response(args.out, stack, "layers_sa", inputs, facts, w=w, freq_ghz=freq_ghz, t=t, r=r)
     print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies, best |T|^2 = {np.abs(t).max() ** 2:.3f}")
 
 

@@ -11,6 +11,7 @@ The prediction is for E along y, and assumes local periodicity: a cell transmits
 import json
 from argparse import Namespace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -126,8 +127,8 @@ def lay_out(args: Namespace, stack: cell.Stack) -> tuple[Lens, NDArray, NDArray]
     """The lens asked for, the places (column, row) of the cells that lie wholly inside it, and the board's edge."""
     size, period = np.array(args.size_mm or [args.diameter_mm] * 2), np.multiply(stack.period, stack.mm)
     asked = f"an aperture of {size[0]:g} x {size[1]:g} mm in cells of {period[0]:.4g} x {period[1]:.4g} mm"
-    if (counts := np.floor(size / period + 1e-6)).prod() > MAX_SITES:
-        raise BadInput(f"{asked} spans {counts.prod():,.0f} cells, over the limit of {MAX_SITES:,}")
+    if (counts := np.floor(size / period + 1e-6)).prod() > MAX_SITES or counts.max() > 1000:
+        raise BadInput(f"{asked} spans {counts.prod():,.0f} cells, over the limit of {MAX_SITES:,} or 1,000 a side")
     filled, corners = np.ones(counts.astype(int), bool), SQUARE
     if args.diameter_mm:
         filled.flat[:] = np.hypot(*(abs(artwork.centres(stack, filled)) + period / 2).T) <= args.diameter_mm / 2
@@ -176,7 +177,7 @@ def draw(path: Path, board: artwork.Board, t: NDArray, cuts: NDArray, band: NDAr
 
 
 def arguments() -> Namespace:
-    parser, length, allowance = store.parser(__doc__), store.within(0.001, 1_000_000), store.within(0, 1000)
+    parser, length, allowance = store.Parser(__doc__), store.within(0.001, 1_000_000), store.within(0, 1000)
     parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the folder of lut.npz (runs/paper)")
     parser.add_argument("--stack", help="refuse a table that was not made for this stack file")
     aperture, source = parser.add_mutually_exclusive_group(required=True), parser.add_mutually_exclusive_group()
@@ -189,7 +190,7 @@ def arguments() -> Namespace:
     parser.add_argument("--min-trace-mm", type=allowance, help="the board house's limit (default: the cross's trace)")
     parser.add_argument("--min-gap-mm", type=allowance, help="likewise (default: the cross's gap)")
     parser.add_argument("--margin-mm", type=allowance, default=2.0, help="bare board round the aperture (default 2)")
-    parser.add_argument("--out", type=Path, required=True, help="folder to write")
+    parser.add_out("")
     args = parser.parse_args()
     if not args.plane_wave and not args.focal_mm:
         parser.error("a feed needs --focal-mm; for a deflector give --plane-wave")
@@ -217,14 +218,20 @@ def main() -> None:
     figures |= {"q": lens.q, "rim_deg": np.degrees(lens.incidence.max()), "oblique_cost_db": normal_db - oblique_db}
     figures |= {"cells_replaced": replaced, "fabrication_cost_db": any_db - normal_db}
 
-    artwork.write(args.out, board := artwork.Board(stack, filled, w[choice], edge))
-    sites = np.column_stack([lens.xy, board.w, np.degrees(lens.incidence), abs(t[:, 0]) ** 2, cell.phase_deg(t[:, 0])])
+    board, t = artwork.Board(stack, filled, w[choice], edge), t[:, 0]
+    sites = np.column_stack([lens.xy, board.w, np.degrees(lens.incidence), abs(t) ** 2, cell.phase_deg(t)])
     header = ["x_mm", "y_mm", *cell.leg_names(stack.depth), "theta_deg", "t2", "phase_deg"]
-    store.write_table(args.out / "sites.csv", header, sites.tolist())
-    store.write_table(args.out / "pattern.csv", ["angle_deg", "along_dbi", "across_dbi"], cuts.tolist())
-    store.write_table(args.out / "gain.csv", ["freq_ghz", "gain_dbi"], band.tolist())
-    store.write_text(args.out / "lens.json", json.dumps(store.provenance([path], **figures), indent=1) + "\n")
-    draw(args.out / "lens.png", board, t[:, 0], cuts, band)
+    args.out.mkdir(parents=True, exist_ok=True)
+    # Made aside and moved in together, so that a failure cannot leave an order with the files of two lenses.
+    with TemporaryDirectory(".part", ".", args.out) as scratch:
+        artwork.write(folder := Path(scratch), board)
+        store.write_table(folder / "sites.csv", header, sites.tolist())
+        store.write_table(folder / "pattern.csv", ["angle_deg", "along_dbi", "across_dbi"], cuts.tolist())
+        store.write_table(folder / "gain.csv", ["freq_ghz", "gain_dbi"], band.tolist())
+        store.write_text(folder / "lens.json", json.dumps(store.provenance([path], **figures), indent=1) + "\n")
+        draw(folder / "lens.png", board, t, cuts, band)
+        for file in list(folder.iterdir()):
+            file.replace(args.out / file.name)
     print(*(f"{name:22}{round(value, 3):z8.4g}" for name, value in figures.items()), sep="\n")
     print(f"{args.out}: gerber.zip, lens.dxf, stack-up, prediction and picture of a {len(t):,}-cell lens")
 

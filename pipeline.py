@@ -131,7 +131,7 @@ def step(command: str, *more: str) -> None:
 
 def arguments() -> Namespace:
     """The options with their defaults filled in. `board` and `naming` are words that the steps' commands share."""
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     parser.add_argument("--dir", type=Path, help="the run's folder (default: in runs/, named after stack and options)")
     parser.add_argument("--stack", type=Path, help="stack file (default: the paper's board)")
     parser.add_argument("--size", choices=BUDGET, help="default: full on a GPU, else small")
@@ -153,7 +153,8 @@ def arguments() -> Namespace:
     cell.check_design(stack, args.stack or "--band-ghz", freq_ghz)
     args.board = ["--stack", str(args.stack.resolve())] if args.stack else []
     args.board += ["--freq-ghz", *map(str, freq_ghz)] if args.band_ghz else []
-    args.naming = ["--params", *export.check_params(stack, args.params), "--unit", args.unit or "mm"]
+    args.naming = ["--params", *export.check_params(stack, args.params)] if args.params else []
+    args.naming += ["--unit", args.unit] if args.unit else []
 
     if not args.size:
         import train
@@ -180,7 +181,7 @@ def main() -> None:
             half_written.unlink()
         (paper_recipe if args.recipe == "paper" else default_recipe)(args)
         effort = "--samples 16 --polish 10" if args.size == "smoke" else ""
-        step(f"decode.py --dir . --table {effort} --seed {args.seed} --out lut.npz")
+        step(f"decode.py --dir . --table {effort} --seed {args.seed} --out lut.npz --sweeps lut", *args.naming)
         if not args.outside:
             step(f"eval.py --dir . --quick --seed {args.seed} --out eval.md")
     print(f"\n{args.dir / 'lut.csv'}: the table, after {time.perf_counter() - start:.0f} s")

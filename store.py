@@ -5,6 +5,7 @@ Every write is atomic, nothing is unpickled, and whatever is wrong with a file b
 
 import csv
 import hashlib
+import io
 import json
 import math
 import os
@@ -13,7 +14,7 @@ import zipfile
 import zlib
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from pickle import UnpicklingError
 from tokenize import TokenError
@@ -33,12 +34,29 @@ class BadInput(ValueError):
 
 
 class Parser(ArgumentParser):
+    """Shows a script's docstring as it is written, and says what is wrong in one line."""
+
+    def __init__(self, description: str | None = None, **options: Any) -> None:
+        super().__init__(description=description, formatter_class=RawDescriptionHelpFormatter, **options)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
+    def add_out(self, suffix: str, help: str = "", required: bool = True, option: str = "--out") -> None:
+        """Add the file to write, or with no suffix the folder. An unfit one is refused before any work is done."""
 
-def parser(doc: str | None) -> ArgumentParser:
-    return Parser(description=doc, formatter_class=RawDescriptionHelpFormatter)
+        def path(text: str) -> Path:
+            out = Path(text).resolve()
+            if suffix and Path(text).suffix.lower() != suffix:
+                raise ArgumentTypeError(f"{text!r} must end in {suffix}")
+            if suffix and sum(Path(word.split("=")[-1]).resolve() == out for word in sys.argv[1:]) > 1:
+                raise ArgumentTypeError(f"{text} is named twice in this command, and would be overwritten")
+            folder = next(x for x in (out.parents if suffix else (out, *out.parents)) if x.exists())
+            if suffix and out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+                raise ArgumentTypeError(f"{text} cannot be written as a {'file' if suffix else 'folder'}")
+            return Path(text)
+
+        self.add_argument(option, type=path, required=required, help=help or f"the {suffix or 'folder'} to write")
 
 
 def within(low: float, high: float, kind: type = float) -> Callable[[str], Any]:
@@ -57,11 +75,13 @@ SEED = within(0, 2**31, int)
 
 def run(main: Callable[[], None]) -> None:
     """Run a script; bad input, a failing disk and Ctrl-C end it with one line instead of a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's code page may lack a path's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
-    except (BadInput, OSError) as error:
+    except (BadInput, OSError, MemoryError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        sys.exit(f"{Path(sys.argv[0]).name}: {cause}")
+        sys.exit(f"{Path(sys.argv[0]).name}: {str(cause) or 'out of memory'}")
     except KeyboardInterrupt:
         print(f"{Path(sys.argv[0]).name}: interrupted", file=sys.stderr)
         sys.exit(130)
@@ -94,7 +114,8 @@ def atomic(path: File) -> Iterator[Path]:
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def save(path: File, meta: Meta, **arrays: ArrayLike) -> None:
@@ -106,12 +127,15 @@ def load(path: File, *names: str) -> tuple[dict[str, NDArray], Meta]:
     """All arrays of an .npz file, which must include `names`, and its meta ({} if it has none)."""
     with open(path, "rb") as file:
         try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            arrays = {name: np.asarray(x) for name, x in np.lib.npyio.NpzFile(file, allow_pickle=False).items()}
             meta = dict(json.loads(str(arrays.pop("meta", "{}"))))
-        except (*DAMAGED, SyntaxError, TokenError) as error:
-            raise BadInput(f"{path}: truncated, or not an .npz file of plain arrays") from error
-    if missing := [name for name in names if name not in arrays]:
-        raise BadInput(f"{path}: holds no array '{missing[0]}'")
+        except (*DAMAGED, SyntaxError, TokenError, MemoryError) as error:
+            raise BadInput(f"{path}: truncated, too large, or not an .npz file of plain arrays") from error
+    for name in names or arrays:
+        if name not in arrays:
+            raise BadInput(f"{path}: holds no array '{name}'")
+        if arrays[name].dtype.kind in "fc" and not (finite := np.isfinite(arrays[name])).all():
+            raise BadInput(f"{path}: {name}{np.argwhere(~finite)[0].tolist()} is {arrays[name][~finite][0]}")
     return arrays, readable(path, meta)
 
 
@@ -124,8 +148,10 @@ def readable(path: File, meta: Meta) -> Meta:
 def save_model(path: File, meta: Meta, weights: dict[str, Any]) -> None:
     import torch
 
-    with atomic(path) as scratch, open(scratch, "wb") as file:
-        torch.save({"meta": json.dumps(meta), "weights": {name: x.cpu() for name, x in weights.items()}}, file)
+    data = io.BytesIO()  # writing to a file, torch would turn a full disk into a RuntimeError
+    torch.save({"meta": json.dumps(meta), "weights": {name: x.cpu() for name, x in weights.items()}}, data)
+    with atomic(path) as scratch:
+        scratch.write_bytes(data.getbuffer())
 
 
 def load_model(path: File, kind: str) -> tuple[dict[str, Any], Meta]:
@@ -139,11 +165,13 @@ def load_model(path: File, kind: str) -> tuple[dict[str, Any], Meta]:
                 raise zipfile.BadZipFile
             file.seek(0)
             saved = torch.load(file, map_location="cpu", weights_only=True)
-            weights, meta = saved["weights"], json.loads(saved["meta"])
+            weights, meta = saved["weights"], dict(json.loads(saved["meta"]))
         except (*DAMAGED, UnpicklingError) as error:
             raise BadInput(f"{path}: truncated, or not a MetaMamba checkpoint") from error
     if readable(path, meta).get("kind") != kind:
         raise BadInput(f"{path}: holds a {meta.get('kind')}, not a {kind}")
+    if broken := [name for name, x in weights.items() if not x.isfinite().all()]:
+        raise BadInput(f"{path}: the weights {broken[0]} are not finite")
     return weights, meta
 
 

@@ -207,7 +207,7 @@ def predict(args: Namespace) -> None:
 
 
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     building = commands.add_parser("build", help="the default network, before calibration")
     cell.add_options(building)
@@ -218,7 +218,7 @@ def main() -> None:
     predicting = commands.add_parser("predict", help="the response of some cells")
     predicting.add_argument("--model", required=True, help="a surrogate's .pt file")
     predicting.add_argument("--cells", required=True, help=".npz, or .csv with columns w1..wN")
-    predicting.add_argument("--out", required=True, help=".npz file to write")
+    predicting.add_out(".npz")
     args = parser.parse_args()
     if args.command == "predict":
         return predict(args)

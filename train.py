@@ -2,7 +2,6 @@
 
 import math
 import time
-from argparse import ArgumentParser
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
@@ -212,10 +211,10 @@ def tensors(w: NDArray, t: NDArray) -> tuple[Tensor, Tensor]:
     return torch.as_tensor(w).float().to(DEVICE), torch.as_tensor(t).to(torch.cfloat).to(DEVICE)
 
 
-def add_options(parser: ArgumentParser) -> None:
+def add_options(parser: store.Parser) -> None:
     parser.add_argument("--size", choices=("smoke", "small", "full"), default=SIZE, help="default: full on a GPU")
     parser.add_argument("--seed", type=store.SEED, default=0)
-    parser.add_argument("--out", required=True, help="file to write")
+    parser.add_out(".pt")
 
 
 def seeded(seed: int) -> np.random.Generator:

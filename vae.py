@@ -241,7 +241,7 @@ def report(args: Namespace) -> None:
 
 
 def main() -> None:
-    parser = store.parser(__doc__)
+    parser = store.Parser(__doc__)
     parser.add_argument("--target", help="CSV of the reflection to follow, with the columns freq_ghz and r_db")
     parser.add_argument("--tolerance-db", type=store.within(0, 40), default=0.5, help="mean error that meets it (0.5)")
     band: Any = {"type": store.within(4.5, 15.5), "nargs": 2, "action": "append", "default": [], "metavar": "GHZ"}
@@ -253,7 +253,7 @@ def main() -> None:
     parser.add_argument("--cells", type=store.within(10, 100_000, int), default=2000, help="in the data set (2000)")
     parser.add_argument("--steps", type=store.within(1, 10**7, int), default=4000, help="of training (4000)")
     parser.add_argument("--seed", type=store.SEED, default=0)
-    parser.add_argument("--out", type=Path, required=True, help="folder to write")
+    parser.add_out("")
     args = parser.parse_args()
     if (args.target is not None) + bool(args.pass_ghz + args.stop_ghz) + args.report != 1:
         parser.error("give just one of --target, bands (--pass-ghz, --stop-ghz) and --report")
