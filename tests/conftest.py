@@ -1,6 +1,7 @@
-"""Tests share one cache of solver tables, apart from the user's."""
+"""What the tests share: one cache of solver tables, apart from the user's; a smoke run; ways to run a script."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -8,11 +9,38 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+TWO_LAYERS = """unit = "mm"
+freq_ghz = 10
+period = 6
+copper_thickness = 0.035
+cross = { trace = 0.2, gap = 0.2, leg_min = 0.4, leg_max = 4, leg_step = 0.4 }
+layer = [{ thickness = 0.05, eps_r = 3 }, { copper = "cross" }, { thickness = 1.5, eps_r = 4 }, { copper = "cross" }]
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     os.environ["METAMAMBA_CACHE"] = os.environ.get("METAMAMBA_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, cache):
+    """The folder of a finished smoke run. Tests copy it before they change it."""
+    folder = tmp_path_factory.mktemp("runs") / "à la carte"
+    assert "the generator's own table" in script("pipeline.py", "--size", "smoke", "--dir", folder)
+    return folder
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Run a script in this process, which spares importing torch again, and return what it printed."""
+
+    def call(name, *args):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
+        runpy.run_path(str(ROOT / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return call
 
 
 def script(name, *args, cwd=None):

@@ -124,6 +124,8 @@ def test_a_stack_survives_its_meta(stack):
     "old, new, cause",
     [
         ("3.66", "3,66", "not TOML"),
+        pytest.param("3.66", "[" * 5000, "not TOML", id="deep"),
+        pytest.param("3.66", "9" * 5000, "not TOML", id="long"),
         ("3.66", "nan", "layer 2: eps_r = nan"),
         ("0.508", "-0.508", "layer 2: thickness = -0.508"),
         ("28.0", "true", "freq_ghz = True"),
@@ -150,7 +152,11 @@ def test_bad_stacks_are_refused(saved, old, new, cause):
     [
         ({"t": abs(T)}, "not complex"),
         ({"t": T[:1]}, "2 cells, 1 frequencies"),
-        ({"t": T * [[1], [np.nan]]}, "cell 2 has a t that is not finite"),
+        ({"t": T * [[1], [np.nan]]}, r"t\[1, 0\] is .*nan"),
+        ({"w": W + np.inf}, r"w\[0, 0\] is inf"),
+        ({"t": 100 * T}, "cell 2 has .t. = 90"),
+        ({"freq_ghz": [-20.0]}, "freq_ghz = .-20"),
+        ({"freq_ghz": ["20"]}, "must be a list of numbers"),
         ({"w": W[:, :4]}, "4 layers"),
         ({"w": W.astype(str)}, "w must be numbers"),
     ],
@@ -172,6 +178,12 @@ def test_files_of_another_kind_are_refused(tmp_path):
         store.load_model(path, "surrogate")
     with pytest.raises(BadInput, match="holds a surrogate, not a generator"):
         store.load_model(checkpoint(tmp_path / "m.pt"), "generator")
+    store.save(path, {"stack": PAPER.as_dict()}, w=W, freq_ghz=[20.0], t=T)
+    with pytest.raises(BadInput, match="which solver made it"):
+        cell.load_response(path)
+    store.save_model(tmp_path / "m.pt", {"kind": "surrogate"}, {"a": torch.tensor([1, torch.nan])})
+    with pytest.raises(BadInput, match="the weights a are not finite"):
+        store.load_model(tmp_path / "m.pt", "surrogate")
     store.save(path, {"format": 99})
     with pytest.raises(BadInput, match="has format 99"):
         store.load(path)
@@ -210,7 +222,9 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, saved, failure):
 
 
 def test_a_missing_file_is_one_line(tmp_path):
-    assert "nothing.csv: No such file" in refusal("layers_sa.py", "--cells", "nothing.csv", "--out", "x", cwd=tmp_path)
+    assert "nothing.csv: No such file" in refusal(
+        "layers_sa.py", "--cells", "nothing.csv", "--out", "x.npz", cwd=tmp_path
+    )
 
 
 def damaged(data, rng):

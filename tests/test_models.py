@@ -8,6 +8,7 @@ import pytest
 import torch
 from conftest import ROOT
 
+import baselines
 import cell
 import finetune
 import fullwave
@@ -153,6 +154,39 @@ def test_fit_keeps_the_best_weights_and_stops_on_nan():
     assert model.weight.item() == pytest.approx(1, abs=0.01)
     with pytest.raises(store.BadInput, match="loss is nan"):
         train.fit(model, lambda: model.weight.sum() * torch.nan, optimisers, 5)
+
+
+@pytest.mark.parametrize("schedule", ["linear", "plateau"])
+def test_interrupted_training_ends_with_the_same_weights(tmp_path, monkeypatch, capsys, schedule):
+    monkeypatch.setattr(train, "CHECKPOINT_SECONDS", 0)
+
+    def trained(job, stop_at=None):
+        train.seeded(0)
+        model, x, epochs = baselines.perceptron(3, 8, 1), torch.randn(500, 3).to(train.DEVICE), []
+
+        def loss(rows):
+            return (model(rows)[:, 0] - rows.prod(1)).square().mean()
+
+        def validate():
+            epochs.append(1)
+            if len(epochs) == stop_at:
+                raise KeyboardInterrupt
+            return loss(x[:50]).item()
+
+        checkpoint, optimisers = train.Checkpoint(tmp_path / "m.pt", job), train.muon_and_adamw(model, 0.05)
+        train.fit(model, lambda: loss(*train.batch(8, x)), optimisers, 400, schedule, validate, 40, checkpoint)
+        train.save(tmp_path / "m.pt", model, [])
+        return torch.nn.utils.parameters_to_vector(model.parameters()), capsys.readouterr().out
+
+    whole = trained({"data": 1})[0]
+    for job, damaged, resumes in ({"data": 1}, False, True), ({"data": 2}, False, False), ({"data": 1}, True, False):
+        with pytest.raises(KeyboardInterrupt):
+            trained({"data": 1}, stop_at=7)
+        if damaged:
+            (tmp_path / "m.pt.resume").write_bytes((tmp_path / "m.pt.resume").read_bytes()[:5000])
+        weights, printed = trained(job)
+        assert torch.equal(weights, whole) and ("resuming after step 200" in printed) == resumes
+        assert [path.name for path in tmp_path.iterdir()] == ["m.pt"]
 
 
 def test_the_papers_metrics_against_their_definitions():

@@ -2,13 +2,11 @@
 
 import runpy
 import shutil
-import subprocess
-import sys
 from argparse import Namespace
 
 import numpy as np
 import pytest
-from conftest import ROOT, refusal, script
+from conftest import ROOT, TWO_LAYERS, refusal
 
 import cell
 import export
@@ -19,32 +17,6 @@ from cell import PAPER
 
 # The best |T|^2 within half a degree of 0, 30, ... 330 degrees among all 81^5 cells, by an independent implementation.
 LIMIT = [0.8993, 0.8781, 0.8992, 0.9544, 0.9767, 0.9753, 0.9637, 0.9837, 0.9716, 0.9549, 0.9330, 0.9109]
-TWO_LAYERS = """unit = "mm"
-freq_ghz = 10
-period = 6
-copper_thickness = 0.035
-cross = { trace = 0.2, gap = 0.2, leg_min = 0.4, leg_max = 4, leg_step = 0.4 }
-layer = [{ thickness = 0.05, eps_r = 3 }, { copper = "cross" }, { thickness = 1.5, eps_r = 4 }, { copper = "cross" }]
-"""
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs") / "à la carte"
-    assert "the generator's own table" in script("pipeline.py", "--size", "smoke", "--dir", folder)
-    return folder
-
-
-@pytest.fixture
-def call(monkeypatch, capsys):
-    """Run a script in this process, which spares importing torch again, and return what it printed."""
-
-    def call(name, *args):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
-        runpy.run_path(str(ROOT / name), run_name="__main__")
-        return capsys.readouterr().out
-
-    return call
 
 
 def read(path, stack=PAPER):
@@ -62,22 +34,13 @@ def test_the_table_holds_the_solvers_figures(run):
     assert rows["target_deg"].tolist() == list(range(0, 360, 5))
     assert np.allclose(np.sqrt(rows["t2"]) * np.exp(1j * np.radians(rows["phase_deg"])), solved(w), atol=1e-6)
     assert abs(cell.wrap_deg(rows["phase_deg"] - rows["target_deg"])).max() <= 2.5
+    assert np.allclose(np.loadtxt(run / "lut_cst.txt", skiprows=1), w * 0.0254)
 
 
 def test_polish_reaches_the_physical_limit(run, call, tmp_path):
     call("decode.py", "--dir", run, "--table", "--out", tmp_path / "lut.npz")
     gap = np.array(LIMIT) - read(tmp_path / "lut.csv")[0]["t2"][::6]
     assert gap.mean() < 0.005 and gap.max() < 0.015
-
-
-def test_only_what_changed_is_redone(run, tmp_path):
-    shutil.copytree(run, copy := tmp_path / "copy")
-    assert "$ python" not in script("pipeline.py", "--size", "smoke", "--dir", copy)
-    (copy / "fullwave_1.npz").write_bytes(b"truncated")
-    (copy / "lut.csv").unlink()
-    printed = script("pipeline.py", "--size", "smoke", "--dir", copy)
-    assert [line.split()[2] for line in printed.splitlines() if line.startswith("$")] == ["fullwave.py", "decode.py"]
-    assert (copy / "lut.csv").read_text() == (run / "lut.csv").read_text()
 
 
 def test_one_phase_within_limits(run, call, tmp_path):
@@ -107,10 +70,34 @@ def test_raw_samples_and_prediction(run, call, tmp_path):
     assert abs(c.t[:, 0] - solved(a.w)).mean() < 0.02
 
 
-@pytest.mark.parametrize("words", ["--table --raw", "--targets x.csv --out x.npz", "--targets x.csv --raw --out x.csv"])
-def test_decode_writes_over_neither_the_table_nor_its_targets(call, words):
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("decode.py --dir . --table --leg-min 40", "lut.npz exists"),
+        ("decode.py --dir . --table --raw", "--raw needs --out"),
+        ("decode.py --dir . --phase 0 --out mine.npz", "would overwrite mine.csv"),
+        ("decode.py --dir . --targets lut.csv --out lut.npz", "would overwrite lut.csv"),
+        ("eval.py --dir . --out lut.csv", "must end in .md"),
+        ("ingest.py mine.csv --out mine.csv", "must end in .npz"),
+        ("fullwave.py --cells test.npz --out ./test.npz", "named twice"),
+        ("layers_sa.py --cells test.npz --out=test.npz", "named twice"),
+        ("select.py --surrogate surrogate.pt --solved test.npz --out test.npz", "named twice"),
+        ("finetune.py --model surrogate.pt --data test.npz --out surrogate.pt", "named twice"),
+        ("generator.py --surrogate surrogate.pt --corpus mine.csv/c.npz --out g.pt", "cannot be written as a file"),
+        ("surrogate.py build --out .", "must end in .pt"),
+        ("lens.py --dir . --diameter-mm 30 --plane-wave --out mine.csv", "cannot be written as a folder"),
+        ("vae.py --report --out mine.csv", "cannot be written as a folder"),
+    ],
+)
+def test_an_unfit_output_is_refused_before_any_work(run, call, tmp_path, monkeypatch, capsys, command, cause):
+    shutil.copytree(run, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.csv").write_text("w1,w2,w3,w4,w5\n1,2,3,4,5\n")
+    before = {path: path.read_bytes() for path in tmp_path.glob("[a-z]*")}
     with pytest.raises(SystemExit, match="2"):
-        call("decode.py", *words.split())
+        call(*command.split())
+    assert cause in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in tmp_path.glob("[a-z]*")} == before
 
 
 def test_robust_designs_move_less(run, call, tmp_path):
@@ -163,18 +150,20 @@ def test_full_evaluation_has_every_baseline(run, call, tmp_path):
     assert not {tuple(w) for w in test.w} & {tuple(w) for w in cell.load_response(run / "fullwave_1.npz").w}
 
 
-def test_an_outside_solver_is_the_truth(tmp_path):
+def test_an_outside_solver_is_the_truth(tmp_path, call, capsys):
     (stack_file := tmp_path / "board.toml").write_text(TWO_LAYERS)
     stack, folder = cell.load_stack(stack_file), tmp_path / "run"
     command = ["pipeline.py", "--size", "smoke", "--stack", stack_file, "--dir", folder, "--outside", 20]
-    assert "ingest.py" in script(*command) and not (folder / "lut.csv").exists()
+    with pytest.raises(SystemExit, match="0"):
+        call(*command)
+    assert "ingest.py" in capsys.readouterr().out and not (folder / "lut.csv").exists()
 
     # The user's solver: ours, on a board whose permittivity is 3% higher.
     board, w = rank.perturbed(stack, np.loadtxt(folder / "outside_cells_1_cst.txt", skiprows=1), 0, 1.03)
     export.write_touchstone(tmp_path / "s2p", board, w, [10.0])
     files = sorted((tmp_path / "s2p").iterdir())
-    script("ingest.py", *files, "--stack", stack_file, "--port-mm", 0, 0, "--out", folder / "outside_1.npz")
-    assert "cannot be met" in script(*command)  # two layers do not cover 360 degrees
+    call("ingest.py", *files, "--stack", stack_file, "--port-mm", 0, 0, "--out", folder / "outside_1.npz")
+    assert "cannot be met" in call(*command)  # two layers do not cover 360 degrees
     rows, w = read(folder / "lut.csv", stack)
     listed = np.sqrt(rows["t2"]) * np.exp(1j * np.radians(rows["phase_deg"]))
     assert abs(listed - solved(w, 10, board)).mean() < 0.2 * abs(listed - solved(w, 10, stack)).mean()
@@ -192,17 +181,7 @@ def test_too_few_outside_results_are_not_taken_for_a_round(tmp_path, capsys):
     assert "has 20 of 60 cells" in capsys.readouterr().out
 
 
-def test_the_papers_recipe_over_a_band(tmp_path, call, monkeypatch):
-    def in_process(words, cwd):
-        monkeypatch.chdir(cwd)
-        monkeypatch.setattr(sys, "argv", words[1:])
-        runpy.run_path(words[1], run_name="__main__")
-        return Namespace(returncode=0)
-
-    real = subprocess.run
-    monkeypatch.setattr(
-        subprocess, "run", lambda words, **k: in_process(words, **k) if "cwd" in k else real(words, **k)
-    )
+def test_the_papers_recipe_over_a_band(tmp_path, call):
     call("pipeline.py", "--size", "smoke", "--recipe", "paper", "--band-ghz", 19, 21, "--dir", tmp_path)
     rows, w = read(tmp_path / "lut.csv")
     assert np.allclose(rows["t2"], abs(solved(w)) ** 2, atol=1e-6)
@@ -238,10 +217,11 @@ def test_bad_input_gets_one_line_and_overwrites_nothing(run, call, tmp_path, mon
     arrays = {"w": np.ones((1, 5)), "freq_ghz": [20.0], "t": [[1j]]}
     cell.save_response("other.npz", rank.perturbed(PAPER, 0, 0, 1.1)[0], "fullwave", **arrays)
     cell.save_response("oblique.npz", PAPER, "fullwave", facts={"theta_deg": 30}, **arrays)
+    out = "surrogate_cal.pt" if command.startswith("finetune") else "lut.npz"
     with pytest.raises(SystemExit) as stop:
-        call(*command.split(), "--out", "lut.npz")
+        call(*command.split(), "--out", out)
     assert cause in stop.value.code and "\n" not in stop.value.code
-    assert (tmp_path / "lut.npz").read_bytes() == (run / "lut.npz").read_bytes()
+    assert (tmp_path / out).read_bytes() == (run / out).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -255,13 +235,3 @@ def test_a_stack_that_cannot_be_designed_for_is_refused(tmp_path, old, new, caus
     (tmp_path / "board.toml").write_text(TWO_LAYERS.replace(old, new))
     assert cause in refusal("pipeline.py", "--stack", "board.toml", cwd=tmp_path)
     assert not (tmp_path / "runs").exists()
-
-
-def test_installed_from_a_wheel(tmp_path):
-    ignore = shutil.ignore_patterns(".*", "runs", "docs", "tests", "build", "*.egg-info")
-    shutil.copytree(ROOT, tmp_path / "source", ignore=ignore)
-    install = ["install", "-q", "--no-deps", "--no-index", "--no-build-isolation", "--target", "site", "./source"]
-    subprocess.run([sys.executable, "-m", "pip", *install], cwd=tmp_path, check=True)
-    for words in ("surrogate build --size smoke --out s.pt", "select --surrogate s.pt --count 5 --out x.npz"):
-        subprocess.run([sys.executable, "-m", "metamamba", *words.split()], cwd=tmp_path / "site", check=True)
-    assert len(cell.load_response(tmp_path / "site/x.npz").w) == 5

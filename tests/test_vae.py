@@ -104,6 +104,13 @@ def test_report(command, folder):
     assert not (folder / "cache").exists() and not os.path.exists(os.environ["METAMAMBA_CACHE"])
 
 
+def test_an_interrupted_data_set_is_finished_and_not_begun_again(folder, tmp_path, monkeypatch):
+    whole, solved, solve = vae.data_set(Namespace(dir=folder, cells=10))[2], [], vae.solve
+    store.save(tmp_path / "data_10.npz", {}, r=whole[:8])
+    monkeypatch.setattr(vae, "solve", lambda stack: solved.append(stack) or solve(stack))
+    assert np.allclose(vae.data_set(Namespace(dir=tmp_path, cells=10))[2], whole) and len(solved) == 2
+
+
 def test_a_curve_is_met_by_the_stack_file(command, folder):
     kind, _, r = vae.data_set(Namespace(dir=folder, cells=10))
     ghz, db = vae.FREQ_GHZ[::3], 20 * np.log10(abs(r[3, ::3]))
