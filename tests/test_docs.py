@@ -22,13 +22,15 @@ import train
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COARSE = replace(cell.PAPER, cross=replace(cell.PAPER.cross, leg_step=10.0))
-PLACEHOLDERS = {
+STAND_INS = {
     "examples/FILE": "examples/paper.toml",
     "FILE": "examples/paper.toml",
     "RUN": "runs/paper",
     " S ": " 0 ",
+    "-mm 150": "-mm 30",
 }
 SMALLER = {
+    "pipeline.py": "--budget 30",
     "decode.py": "--samples 16 --polish 2",
     "select.py": "--count 50",
     "eval.py": "--quick",
@@ -40,7 +42,7 @@ CELLS = np.array([[10, 60, 10, 50, 10], [20, 0, 30, 0, 20]])
 def commands(page):
     text = page.read_text("utf-8")
     found = re.findall(r"python (?:run\.py )?((?!run\.py)[a-z_]+\.py[^`#\n]*)", text)
-    for old, new in PLACEHOLDERS.items():
+    for old, new in STAND_INS.items():
         found = [command.replace(old, new) for command in found]
     return list(dict.fromkeys(command.strip() for command in found))
 
