@@ -78,22 +78,17 @@ class Circuit(nn.Module):
     """Corrections are real (cell, layer, direction, 2, set): reactive and lossy part, in up to four sets,
     which each frequency's embedding weighs."""
 
-    matrix: Tensor  # complex (freq, entry): the upper triangle, row by row
-    moves: Tensor  # complex (freq, entry, layer x direction)
-    loads: Tensor  # complex (freq, layer, point), evenly over the range of legs
-    spread: Tensor
-    table: Tensor  # (layer, direction, feature, 2, set)
-
     def __init__(self, stack: Stack, freq_ghz: NDArray) -> None:
         super().__init__()
         assert stack.cross
         self.stack, self.cross, self.freq_ghz, self.sets = stack, stack.cross, freq_ghz, min(4, len(freq_ghz))
-        count, depth, entries = len(freq_ghz), stack.depth, (stack.depth + 2) * (stack.depth + 3) // 2
-        self.register_buffer("matrix", torch.zeros(count, entries, dtype=torch.cfloat))
-        self.register_buffer("moves", torch.zeros(count, entries, depth * DIRECTIONS, dtype=torch.cfloat))
-        self.register_buffer("loads", torch.zeros(count, depth, 4 * len(stack.legs) - 3, dtype=torch.cfloat))
-        self.register_buffer("spread", prior(stack))
-        self.register_buffer("table", torch.zeros(depth, *self.spread.shape, 2, self.sets))
+        freqs, depth, entries = len(freq_ghz), stack.depth, (stack.depth + 2) * (stack.depth + 3) // 2
+        points = 4 * len(stack.legs) - 3  # of the loads, evenly over the range of legs
+        self.matrix = nn.Buffer(torch.zeros(freqs, entries, dtype=torch.cfloat))  # the upper triangle, row by row
+        self.moves = nn.Buffer(torch.zeros(freqs, entries, depth * DIRECTIONS, dtype=torch.cfloat))
+        self.loads = nn.Buffer(torch.zeros(freqs, depth, points, dtype=torch.cfloat))
+        self.spread = nn.Buffer(prior(stack))  # (direction, feature)
+        self.table = nn.Buffer(torch.zeros(depth, *self.spread.shape, 2, self.sets))
         middle, half = (freq_ghz.max() + freq_ghz.min()) / 2, np.ptp(freq_ghz) / 2
         smooth = chebyshev.chebvander((freq_ghz - middle) / (half or 1), self.sets - 1)
         self.frequency = nn.Parameter(torch.tensor(smooth * (2 * half / middle) ** np.arange(self.sets)).float())

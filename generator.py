@@ -39,13 +39,12 @@ class Generator(nn.Module):
     prompt: Any
     embed: Any
     logits: Any
-    reach: Tensor  # the corpus's best |T|^2 in each degree of phase
 
     def __init__(self, stack: Stack, backbone: dict[str, Any]) -> None:
         super().__init__()
         self.stack, self.arguments = stack, backbone
         self.backbone = Backbone(**backbone, eps=1e-4, rescale=True)
-        self.register_buffer("reach", torch.ones(360))
+        self.reach = nn.Buffer(torch.ones(360))  # the corpus's best |T|^2 in each degree of phase
 
     def description(self) -> store.Meta:
         """What `load` needs to rebuild this network."""
@@ -124,14 +123,12 @@ class SmoothGenerator(Generator):
     lengths need not be learned apart. |T|^2 enters as its shortfall from the best at that phase."""
 
     recipe = "default"
-    basis: Tensor  # (token, 24) cosines
-    orders: Tensor
 
     def __init__(self, stack: Stack, backbone: dict[str, Any]) -> None:
         super().__init__(stack, backbone)
         width, warped = backbone["width"], circuit.warp(torch.linspace(0, 1, len(stack.legs)))
-        self.register_buffer("orders", torch.arange(1.0, 25))
-        self.register_buffer("basis", torch.cos(torch.pi * warped[:, None] * self.orders))
+        self.orders = nn.Buffer(torch.arange(1.0, 25))
+        self.basis = nn.Buffer(torch.cos(torch.pi * warped[:, None] * self.orders))  # (token, 24)
         self.condition = nn.Sequential(nn.Linear(15, 96), nn.SiLU(), nn.Linear(96, width))
         self.embeddings = nn.Parameter(0.5 * torch.randn(stack.depth - 1, 10, width))
         self.position = nn.Parameter(0.3 * torch.randn(stack.depth - 1, width))

@@ -129,8 +129,6 @@ class CircuitSurrogate(Surrogate):
     """Each layer's token adds to that layer's corrections what the circuit's own table of pairs cannot hold."""
 
     recipe = "default"
-    smooth: Tensor
-    scale: Tensor
 
     def __init__(self, stack: Stack, freq_ghz: NDArray, backbone: dict[str, Any]) -> None:
         super().__init__(stack, freq_ghz, backbone)
@@ -141,9 +139,9 @@ class CircuitSurrogate(Surrogate):
         self.heads = nn.Sequential(nn.Linear(width, 4 * width), nn.SiLU(), last)
         for p in last.parameters():
             nn.init.zeros_(p)
-        self.register_buffer("smooth", self.circuit.spread[0, : circuit.SINGLE + 1] / 0.15)
+        self.smooth = nn.Buffer(self.circuit.spread[0, : circuit.SINGLE + 1] / 0.15)
         scale = 0.1 * self.circuit.spread[1].max() * torch.tensor([1, 1, 0.2, 0.2, 0, 0])
-        self.register_buffer("scale", scale[:, None, None])
+        self.scale = nn.Buffer(scale[:, None, None])
 
     def corrections(self, w: Tensor) -> Tensor:
         h = self.both_ways(self.embed(self.circuit.single(w) * self.smooth) + self.position)
