@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,47 +51,32 @@ PAPER_POLICIES = {  # Table V, by (top-k, top-p)
 }
 
 
-class Run(NamedTuple):
+class Run:
     """The files of a finished run."""
 
-    folder: Path
-    start: surrogate.Surrogate  # before calibration
-    model: surrogate.Surrogate
-    proposer: generator.Generator
-    data: Response  # the cells that calibrated the model
-    test: Response
-    sa: Response | None  # what the paper's recipe rehearses
-    lut: Response
-    lut_arrays: dict[str, NDArray]
-
-    @property
-    def effort(self) -> int:
-        return 1 if self.model.meta["size"] == "smoke" else 32
-
-    @property
-    def budget(self) -> int:
-        """The paper counts its 15% of test cells."""
-        return round(len(self.data.w) / 0.85) if self.sa else len(self.data.w)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.model = model = surrogate.load(folder / "surrogate_cal.pt")
+        if model.source != "fullwave":
+            raise store.BadInput(f"{folder}: was not calibrated on fullwave.py, so that solver cannot judge it")
+        seen = {folder / Path(path).name: digest for path, digest in model.meta["data"].items()}
+        if changed := [path for path, digest in seen.items() if store.digest(path) != digest]:
+            raise store.BadInput(f"{changed[0]}: has changed since the surrogate was calibrated on it")
+        self.data = finetune.gather(model, list(seen))  # the cells that calibrated the model
+        self.test = finetune.gather(model, [folder / "test.npz"])
+        if not search.unseen(self.test.w, self.data.w).all():
+            raise store.BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
+        self.start = surrogate.load(folder / "surrogate.pt", model.stack)  # before calibration
+        self.proposer = generator.load(folder / "generator_cal.pt", model.stack)
+        self.lut = cell.load_response(folder / "lut.npz", model.stack)
+        self.lut_arrays = store.load(folder / "lut.npz", "own_t")[0]
+        # The paper's recipe rehearses semianalytical cells, and its budget counts its 15% of test cells.
+        self.sa = finetune.gather(model, [folder / "sa.npz"]) if model.recipe == "paper" else None
+        self.budget = round(len(self.data.w) / 0.85) if self.sa else len(self.data.w)
+        self.effort = 1 if model.meta["size"] == "smoke" else 32
 
     def solve(self, w: NDArray) -> NDArray:
         return fullwave.solve(self.model.stack, w, self.model.stack.freq_ghz)[0][:, 0]
-
-
-def load_run(folder: Path) -> Run:
-    model = surrogate.load(folder / "surrogate_cal.pt")
-    if model.source != "fullwave":
-        raise store.BadInput(f"{folder}: was not calibrated on fullwave.py, so that solver cannot judge it")
-    seen = {folder / Path(path).name: digest for path, digest in model.meta["data"].items()}
-    if changed := [path for path, digest in seen.items() if store.digest(path) != digest]:
-        raise store.BadInput(f"{changed[0]}: has changed since the surrogate was calibrated on it")
-    data, test = finetune.gather(model, list(seen)), finetune.gather(model, [folder / "test.npz"])
-    if not search.unseen(test.w, data.w).all():
-        raise store.BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
-    start = surrogate.load(folder / "surrogate.pt", model.stack)
-    proposer = generator.load(folder / "generator_cal.pt", model.stack)
-    sa = finetune.gather(model, [folder / "sa.npz"]) if model.recipe == "paper" else None
-    lut = cell.load_response(folder / "lut.npz", model.stack)
-    return Run(folder, start, model, proposer, data, test, sa, lut, store.load(folder / "lut.npz", "own_t")[0])
 
 
 def markdown(title: str, header: str, rows: Iterable[Iterable[Any]]) -> str:
@@ -253,7 +238,7 @@ def main() -> None:
     parser.add_argument("--seed", type=store.SEED, default=0)
     parser.add_out(".md", "default: eval.md in the run's folder", required=False)
     args = parser.parse_args()
-    run, tables = load_run(args.dir), []
+    run, tables = Run(args.dir), []
     for table in evidence(run, args.quick, train.seeded(args.seed + 1000)):  # not the stream that chose the cells
         print(table, flush=True)
         tables.append(table)
