@@ -42,13 +42,9 @@ class Generator(nn.Module):
 
     def __init__(self, stack: Stack, backbone: dict[str, Any]) -> None:
         super().__init__()
-        self.stack, self.arguments = stack, backbone
+        self.stack = stack
         self.backbone = Backbone(**backbone, eps=1e-4, rescale=True)
         self.reach = nn.Buffer(torch.ones(360))  # the corpus's best |T|^2 in each degree of phase
-
-    def description(self) -> store.Meta:
-        """What `load` needs to rebuild this network."""
-        return {"kind": "generator", "recipe": self.recipe, "backbone": self.arguments, "stack": self.stack.as_dict()}
 
     def forward(self, t: Tensor, tokens: Tensor) -> Tensor:
         """Teacher forcing: complex t (cell,), tokens (cell, layer) -> logits (cell, layer, token)."""
@@ -218,7 +214,8 @@ def main() -> None:
     model.reach[:] = torch.tensor(np.max([np.roll(best, shift) for shift in (-1, 0, 1)], 0)).clamp(min=0.01)
     checkpoint = train.Checkpoint(args.out, store.provenance(inputs))
     teach(model.to(train.DEVICE), teacher, seen_w, seen_t, args.size, checkpoint)
-    train.save(args.out, model, inputs, **model.description(), seed=args.seed, seconds=time.perf_counter() - start)
+    network = {"kind": "generator", "recipe": model.recipe, "backbone": BACKBONES[args.size], "stack": stack.as_dict()}
+    train.save(args.out, model, inputs, **network, seed=args.seed, seconds=time.perf_counter() - start)
     print(f"{args.out}: {sum(p.numel() for p in model.parameters()):,} parameters, trained on {len(w):,} cells")
 
 
