@@ -19,6 +19,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress, pairwise, product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -318,7 +319,7 @@ def table_of(film: Film) -> Table:
     if table := memory.recall(film):
         return table
     name = hashlib.sha256(repr((store.digest(__file__), film)).encode()).hexdigest()[:32]
-    path = store.cache_dir() / "sheets" / f"{name}.npz"
+    path = Path(os.environ.get("METAMAMBA_CACHE") or Path.home() / ".cache" / "metamamba", "sheets", f"{name}.npz")
     with suppress(BadInput, OSError):  # missing or damaged: the zip's checksums tell
         return memory.put(film, store.load(path, "charge", "current", "spectrum", "include")[0])
     table = build_table(film)

@@ -87,10 +87,6 @@ def run(main: Callable[[], None]) -> None:
         sys.exit(130)
 
 
-def cache_dir() -> Path:
-    return Path(os.environ.get("METAMAMBA_CACHE") or Path.home() / ".cache" / "metamamba")
-
-
 def digest(path: File) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
