@@ -8,7 +8,6 @@ import json
 import math
 import re
 import tomllib
-from argparse import ArgumentParser
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -228,7 +227,7 @@ def load_stack(path: File | None) -> Stack:
     return parse_stack(table, str(path))
 
 
-def add_options(parser: ArgumentParser) -> None:
+def add_options(parser: store.Parser) -> None:
     parser.add_argument("--stack", help="stack file (default: the paper's board)")
     parser.add_argument("--freq-ghz", type=FREQ_GHZ, nargs="+", help="default: the stack's frequency")
 

@@ -1,7 +1,6 @@
 """Files for other tools: cells as sweeps for CST and HFSS, and their S-parameters as Touchstone."""
 
 import re
-from argparse import ArgumentParser
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ TOUCHSTONE = """! MetaMamba unit cell: the co-polar specular Floquet mode, not r
 ! Parameters = {%s}\n# GHz S RI R %.6f\n"""
 
 
-def add_options(parser: ArgumentParser) -> None:
+def add_options(parser: store.Parser) -> None:
     parser.add_argument("--params", nargs="+", help="your model's names for the legs, from the lit side (w1 w2 ...)")
     parser.add_argument("--unit", type=str.lower, choices=UNITS, help="your model's (mm)")
 

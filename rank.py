@@ -1,6 +1,6 @@
 """Which solved cells serve a target best: at the design frequency, over a band, or under fabrication errors."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -29,7 +29,7 @@ class Designs(NamedTuple):
     target_t2: NDArray  # NaN asks for as much as there is
 
 
-def add_options(parser: ArgumentParser) -> None:
+def add_options(parser: store.Parser) -> None:
     rankings = "the widest 1 dB band; the best worst |T|^2; the flattest group delay; the least detuned by fabrication"
     parser.add_argument(
         "--rank",
