@@ -86,7 +86,9 @@ def gaussian_process(data: Response) -> Predict:
 
 def surrogates(start: Any, data: Response, seconds: float, rng: Generator) -> Iterator[tuple[str, int, Predict]]:
     """Each rival's name, the solves that it saw, and its prediction. `start` is the uncalibrated surrogate."""
-    yield "MLP, same data and time", len(data.w), mlp(data, seconds, rng)
+    with torch.random.fork_rng():  # its steps go by the clock, and must not move the draws of later tables
+        predict = mlp(data, seconds, rng)
+    yield "MLP, same data and time", len(data.w), predict
     yield "semianalytical + Gaussian process", min(4096, len(data.w)), gaussian_process(data)
     if start.recipe == "default":
         finetune.calibrate(model := deepcopy(start), data, None, table_only=True)

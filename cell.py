@@ -255,7 +255,8 @@ def check_cells(where: File, stack: Stack, w: NDArray) -> NDArray:
         raise BadInput(f"{where}: cells have {w.shape[1]} layers, and the stack has {stack.depth} crosses")
     if stack.cross:
         low, high, slack = stack.cross.leg_min, stack.cross.leg_max, 1e-6 * stack.cross.leg_max
-        for row, layer in np.argwhere(~((w >= low - slack) & (w <= high + slack)))[:1]:
+        if (outside := ~((w >= low - slack) & (w <= high + slack))).any():
+            row, layer = np.argwhere(outside)[0]
             value = f"w{layer + 1} = {w[row, layer]:g}"
             raise BadInput(f"{where}: cell {row + 1} has {value}, outside {low:g}..{high:g} {stack.unit}")
     return w.astype(np.float64, copy=False)
@@ -280,12 +281,12 @@ def read_cells(path: File, stack: Stack) -> NDArray:
     return check_cells(path, stack, store.columns(path, header, rows, found))
 
 
-def check_design(stack: Stack, where: File | None, freq_ghz: NDArray) -> None:
+def check_design(stack: Stack, where: File, freq_ghz: NDArray) -> None:
     """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
     if not 2 <= stack.depth <= 9 or any(isinstance(x, Sheet) and x.kind != "cross" for x in stack.layers):
         raise BadInput(f'{where}: a design needs 2 to 9 layers of copper = "cross" and no other, not {stack.depth}')
     if len(freq_ghz) > 201:
-        raise BadInput(f"{where or '--freq-ghz'}: {len(freq_ghz):,} frequencies are over a design's limit of 201")
+        raise BadInput(f"{where}: {len(freq_ghz):,} frequencies are over a design's limit of 201")
     assert stack.cross
     if not 8 - 1e-6 <= (stack.cross.leg_max - stack.cross.leg_min) / stack.cross.leg_step < 512:
         raise BadInput(f"{where}: leg_step = {stack.cross.leg_step:g} must give 9 to 512 lengths")

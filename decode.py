@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
+from tqdm import trange
 
 import cell
 import export
@@ -40,8 +40,8 @@ def leg_limits(args: Namespace, stack: cell.Stack) -> NDArray:
             raise BadInput(f"{name} has {len(given)} values; give one, or one for each of the {stack.depth} layers")
     low, high = (np.broadcast_to(x, stack.depth) for x in (args.leg_min, args.leg_max))
     allowed = [stack.legs[(stack.legs >= a - 1e-9) & (stack.legs <= b + 1e-9)] for a, b in zip(low, high, strict=True)]
-    for n in (n for n, legs in enumerate(allowed) if not len(legs)):
-        grid = f"{stack.legs[0]:g}..{stack.legs[-1]:g} {stack.unit}"
+    if empty := [n for n, legs in enumerate(allowed) if not len(legs)]:
+        n, grid = empty[0], f"{stack.legs[0]:g}..{stack.legs[-1]:g} {stack.unit}"
         raise BadInput(f"--leg-min {low[n]:g} and --leg-max {high[n]:g} leave layer {n + 1} no length of {grid}")
     return np.array([legs[[0, -1]] for legs in allowed])
 
@@ -54,10 +54,12 @@ def read_targets(args: Namespace) -> tuple[NDArray, NDArray]:
     header, rows = store.read_table(args.targets, lambda names: "phase_deg" in names, "the columns phase_deg and t2")
     if "t2" not in header and len(names := [name for name in header if name]) > 1:
         raise BadInput(f"{args.targets}: has the columns {', '.join(names)}, but no t2")
+    if "t2" in header and not np.isnan(args.t2):
+        raise BadInput(f"{args.targets}: has its own column t2, so leave out --t2 {args.t2:g}")
     values = store.columns(args.targets, header, rows, ["phase_deg", "t2"][: 1 + ("t2" in header)])
     t2 = values[:, 1] if "t2" in header else np.full(len(values), args.t2)
-    for row in np.flatnonzero((t2 < 0) | (t2 > 1)):
-        raise BadInput(f"{args.targets}: target {row + 1} has t2 = {t2[row]:g}, outside 0..1")
+    if len(bad := np.flatnonzero((t2 < 0) | (t2 > 1))):
+        raise BadInput(f"{args.targets}: target {bad[0] + 1} has t2 = {t2[bad[0]]:g}, outside 0..1")
     return values[:, 0] % 360, t2
 
 
@@ -146,8 +148,9 @@ def options() -> Namespace:
 
 def main() -> None:
     args = options()
-    model = surrogate.load(args.inputs[0])
-    stack, proposer, judge = model.stack, generator.load(args.inputs[1], model.stack), rank.Judge(model, args)
+    model = surrogate.load(args.dir / "surrogate_cal.pt")
+    proposer = generator.load(args.dir / "generator_cal.pt", model.stack)
+    stack, judge = model.stack, rank.Judge(model, args)
     (phases, t2), limits = read_targets(args), leg_limits(args, stack)
     export.check_params(stack, args.params)
     if len(phases) * args.samples > cell.MAX_CELLS:
@@ -172,9 +175,9 @@ def main() -> None:
         more = {"pool_w": w, "pool_t": t, "own_w": ranked[:, 0], "own_t": judge.label(ranked[:, 0])}
     else:
         found = []
-        for n in tqdm(np.arange(len(phases))[:, None], "targets", leave=False, disable=None, delay=2):
-            w, t = verify(judge, ranked[n], phases[n], evolve, args.polish)
-            found.append(rank.best(judge, w, t, phases[n], t2[n], args.show))
+        for n in trange(len(phases), desc="targets", leave=False, disable=None, delay=2):
+            w, t = verify(judge, ranked[[n]], phases[[n]], evolve, args.polish)
+            found.append(rank.best(judge, w, t, phases[[n]], t2[[n]], args.show))
         designs = rank.Designs(*map(np.concatenate, zip(*found, strict=True)))
     report.deliver(args, judge, designs, proposer.reach.max().item(), more)
 

@@ -57,7 +57,7 @@ class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.model = model = surrogate.load(folder / "surrogate_cal.pt")
-        if model.source != "fullwave":
+        if model.source != "fullwave" or "data" not in model.meta:
             raise store.BadInput(f"{folder}: was not calibrated on fullwave.py, so that solver cannot judge it")
         seen = {folder / Path(path).name: digest for path, digest in model.meta["data"].items()}
         if changed := [path for path, digest in seen.items() if store.digest(path) != digest]:

@@ -8,7 +8,6 @@ best weights, and the error on them is printed.
 """
 
 import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -126,7 +125,7 @@ def main() -> None:
     parser.add_argument("--seed", type=store.SEED, default=0)
     parser.add_out(".pt")
     args = parser.parse_args()
-    model, start = surrogate.load(args.model), time.perf_counter()
+    model, inputs = surrogate.load(args.model), [args.model, args.rehearse, *args.data]
     if (model.recipe == "paper") != bool(args.rehearse):
         raise BadInput(f"{args.model}: is the {model.recipe} network; --rehearse goes with the paper's, and only that")
     data = gather(model, args.data)
@@ -135,10 +134,10 @@ def main() -> None:
     sa = gather(model, [args.rehearse]) if args.rehearse else None
 
     train.seeded(args.seed)
-    before, inputs = model.predict(data.w), [args.model, args.rehearse, *args.data]
-    apart = calibrate(model, data, sa, args.table_only, train.Checkpoint(args.out, store.provenance(inputs)))
+    before, checkpoint = model.predict(data.w), train.Checkpoint(args.out, store.provenance(inputs))
+    apart = calibrate(model, data, sa, args.table_only, checkpoint)
     seen = model.meta.get("data", {}) | {path: store.digest(path) for path in args.data}  # for eval.py
-    facts = {"seed": args.seed, "size": model.meta["size"], "data": seen, "seconds": time.perf_counter() - start}
+    facts = {"seed": args.seed, "size": model.meta["size"], "data": seen, "seconds": checkpoint.seconds()}
     train.save(args.out, model, inputs, **model.description(), **facts)
     was, now = (mean_errors(t, data.t[apart]) for t in (before[apart], model.predict(data.w[apart])))
     print(f"{args.out}: {len(data.w):,} cells; on the {apart.sum()} kept apart, degrees / |T|^2 {was} became {now}")

@@ -3,11 +3,10 @@
 import io
 import re
 from argparse import Namespace
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
-from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,12 +102,12 @@ def read_csv(path: Path, names: list[str], default_ghz: float) -> Iterator[Curve
     axes = [i for i, x in enumerate(header) if FREQUENCY.fullmatch(x) and i not in keys][:1]
     columns = {i: found for i, x in enumerate(header) if (found := describe(x))[1] and i not in keys}
     columns = {i: x for i, x in columns.items() if re.match(r"t$|s\(", x[0])} or columns  # others explain a refusal
-    runs, key, used = defaultdict[object, list](list), itemgetter(*keys) if keys else len, [*axes, *columns]
+    runs, used = dict[object, tuple[int, list[str], list[float]]](), [*axes, *columns]
     for line, fields in rows:  # into flat lists: a million small ones would keep the garbage collector busy
-        run = runs[key(fields) if columns else line]
-        run += [] if run else [(line, fields)]
-        run += [store.number(fields[i], path, line, header[i], empty=True) for i in used]
-    for (line, fields), *flat in runs.values():
+        key = tuple(map(fields.__getitem__, keys)) if columns else line
+        flat = runs.setdefault(key, (line, fields, []))[2]
+        flat += [store.number(fields[i], path, line, header[i], empty=True) for i in used]
+    for line, fields, flat in runs.values():
         where, numbers = f"{path}, line {line}", {i: np.array(flat[n :: len(used)]) for n, i in enumerate(used)}
         params = {bare(header[i]): fields[i] + header[i].split(bare(header[i]))[-1].strip(" [()]") for i in keys}
         yield from [] if columns else [Curve(where, params, "", "cell")]
@@ -166,8 +165,9 @@ def read(path: Path, default_ghz: float, args: Namespace) -> Iterator[Curve]:
         raise BadInput(f"{path}: has a header but no rows")
     label = "t" if "t" in labels else "" if curves[0].part == "cell" else copolar(path, labels, args.curve)
     runs = {tuple(map(x.params.get, args.params)) for x in curves if x.label == label}
-    for x in (x for x in curves if None not in (run := tuple(map(x.params.get, args.params))) and run not in runs):
-        raise BadInput(f"{x.where}: this run has {x.label} but not {label}, which the others have")
+    for x in curves:
+        if None not in (run := tuple(map(x.params.get, args.params))) and run not in runs:
+            raise BadInput(f"{x.where}: this run has {x.label} but not {label}, which the others have")
     # CST also heads decibels "Magnitude". Those of a passive cell are negative.
     in_db = any(x.label == label and x.part == "mag" and (x.values < 0).any() for x in curves)
     for x in (x for x in curves if x.label == label):

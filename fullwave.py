@@ -325,7 +325,7 @@ def table_of(film: Film) -> Table:
     table = build_table(film)
     with suppress(OSError):  # a cache that is read-only, full or being pruned by another process only costs time
         store.save(path, {}, **table)
-        # Now and then, drop the oldest tables.
+        # At one new table in 128, going by its hash, drop the oldest tables.
         files = sorted(path.parent.glob("*.npz") if name < "02" else (), key=os.path.getmtime, reverse=True)
         for old in compress(files, np.cumsum([file.stat().st_size for file in files]) > DISK_BYTES):
             old.unlink()
@@ -521,8 +521,10 @@ def scatter(
     mirrors = np.all([sines == 0, *(pattern(sheet.rects, stack.period)[2] for sheet in sheets)], 0)
     # Under a mirror, E along x and E along y are separate, smaller problems.
     parts = [(mirrors * p, co * axis) for p, axis in (((-1, 1), (1, 0)), ((1, -1), (0, 1))) if abs(co @ axis) > 1e-12]
-    torch: Any = len(w) * len(freqs) > 200_000 and importlib.import_module("torch")  # the import takes a second
-    xp, device = (torch, "cuda") if torch and torch.cuda.is_available() else (np, "cpu")
+    xp, device = np, "cpu"
+    if len(w) * len(freqs) > 200_000:  # enough work to be worth the import's second
+        torch = importlib.import_module("torch")
+        xp, device = (torch, "cuda") if torch.cuda.is_available() else (xp, device)
     result = {name: np.zeros((len(w), len(freqs)), complex) for name in ("t", "r", "t_cross", "r_cross")}
     result["lobes"] = np.zeros((len(w), len(freqs)))
     with tqdm(total=len(w) * len(freqs), desc="full wave", leave=False, disable=None, delay=2, unit_scale=True) as bar:

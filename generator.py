@@ -6,7 +6,6 @@ The generator learns p(w | t) one layer at a time, from the lit side. It follows
 corpus is uniform over all cells; the default one holds mostly efficient cells, at every phase and up to the limit.
 """
 
-import time
 from functools import partial
 from typing import Any
 
@@ -201,8 +200,8 @@ def main() -> None:
     parser.add_out(".npz", "also write the corpus to this .npz", required=False, option="--corpus")
     train.add_options(parser)
     args = parser.parse_args()
-    teacher, rng, start = surrogate.load(args.surrogate), train.seeded(args.seed), time.perf_counter()
-    stack, inputs = teacher.stack, [args.surrogate]
+    teacher, rng, inputs = surrogate.load(args.surrogate), train.seeded(args.seed), [args.surrogate]
+    stack, checkpoint = teacher.stack, train.Checkpoint(args.out, store.provenance(inputs))
 
     w, t, seen_w, seen_t = build_corpus(teacher, CORPUS[args.size], rng)
     if args.corpus:
@@ -212,10 +211,9 @@ def main() -> None:
     model = (PaperGenerator if teacher.recipe == "paper" else SmoothGenerator)(stack, BACKBONES[args.size])
     best = search.envelope(t, 360)
     model.reach[:] = torch.tensor(np.max([np.roll(best, shift) for shift in (-1, 0, 1)], 0)).clamp(min=0.01)
-    checkpoint = train.Checkpoint(args.out, store.provenance(inputs))
     teach(model.to(train.DEVICE), teacher, seen_w, seen_t, args.size, checkpoint)
     network = {"kind": "generator", "recipe": model.recipe, "backbone": BACKBONES[args.size], "stack": stack.as_dict()}
-    train.save(args.out, model, inputs, **network, seed=args.seed, seconds=time.perf_counter() - start)
+    train.save(args.out, model, inputs, **network, seed=args.seed, seconds=checkpoint.seconds())
     print(f"{args.out}: {sum(p.numel() for p in model.parameters()):,} parameters, trained on {len(w):,} cells")
 
 

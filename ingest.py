@@ -24,6 +24,11 @@ from formats import Curve, quantity, read, with_cells
 from store import BadInput
 
 
+def expand(pattern: Path) -> list[Path]:
+    """Windows leaves wildcards to the program."""
+    return [pattern] if pattern.exists() else sorted(map(Path, glob(str(pattern)))) or [pattern]
+
+
 def legs(curve: Curve, stack: cell.Stack, args: Namespace) -> Iterator[float]:
     """A run's leg lengths in the stack's unit. Those that are on the grid up to their last digit snap to it."""
     if quantity(curve.where, {"theta": "0"} | curve.params, "theta", "deg|rad")[0]:
@@ -47,13 +52,14 @@ def transmission(curves: list[Curve], args: Namespace, notes: dict[str, list[str
         distinct, last, index = np.unique(freq[good].real.round(7), return_index=True, return_inverse=True)
         if abs(values[good] - values[good][last][index]).max(initial=0) > 0.05:
             raise BadInput(f"{where}: repeats a cell with other results; is another parameter swept?")
-        series.append((distinct, values[good][last], good.all()))
-    (freq_a, a, whole_a), (freq_b, b, whole_b) = series
+        series.append((distinct, values[good][last], good.all(), len(distinct) < len(index)))
+    (freq_a, a, whole_a, _), (freq_b, b, whole_b, repeated) = series
     freq, i, j = np.intersect1d(freq_a, freq_b, assume_unique=True, return_indices=True)
     t, whole = a[i] + 1j * b[j] if "re" in pair else a[i] * b[j], whole_a and whole_b and len(a) == len(b) == len(i)
-    if t.any() and (outside := wanted[(wanted < freq[0] - 1e-6) | (wanted > freq[-1] + 1e-6)]).size and whole:
+    outside = wanted[(wanted < freq[0] - 1e-6) | (wanted > freq[-1] + 1e-6)] if t.any() else wanted
+    if outside.size and t.any() and whole:
         raise BadInput(f"{where}: has {freq[0]:g} to {freq[-1]:g} GHz, not {outside[0]:g}; see --freq-ghz")
-    if not t.any() or outside.size:
+    if outside.size:
         notes["failed, and left out"].append(where)
         return None
     t = t if (curves[0].label == "t") != args.flip_sign else t.conj()
@@ -62,7 +68,7 @@ def transmission(curves: list[Curve], args: Namespace, notes: dict[str, list[str
     if (abs(t[np.ceil(place).astype(int)] - t[place.astype(int)]) > 1).any():
         raise BadInput(f"{where}: the phase turns too fast to interpolate; check --port-mm, or export more frequencies")
     t = np.interp(wanted, freq, abs(t)) * np.exp(1j * np.interp(wanted, freq, np.unwrap(np.angle(t))))
-    found = {"with missing values, which were skipped": not whole, "duplicated; the last is kept": len(b) < len(index)}
+    found = {"with missing values, which were skipped": not whole, "duplicated; the last is kept": repeated}
     found |= {"with |T| above 1, kept": 1.0001 < (peak := abs(t).max()) <= 1.1, "with |T| > 1.1, left out": peak > 1.1}
     for note in filter(found.get, found):
         notes[note].append(where)
@@ -118,7 +124,7 @@ def main() -> None:
     args = parser.parse_args()
     stack, runs, notes = cell.load_stack(args.stack), defaultdict(list), defaultdict[str, list[str]](list)
     args.params = [name.lower().lstrip("$") for name in export.check_params(stack, args.params)]
-    args.files = [Path(x) for p in args.files for x in not p.exists() and sorted(glob(str(p))) or [p]]  # for Windows
+    args.files = [match for pattern in args.files for match in expand(pattern)]
     args.freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
     curves = list(with_cells([x for path in args.files for x in read(path, stack.freq_ghz, args)], set(args.params)))
     if not (ours := all(curve.label == "t" for curve in curves)) and not args.port_mm:

@@ -36,7 +36,7 @@ CHUNK = 1024  # cells whose matrices fit the processor's cache
 
 
 def is_paper(stack: Stack) -> bool:
-    """Whether the authors' loads hold: their board, near their frequency, with any part of their leg range."""
+    """Whether the authors' loads hold: their board at 20 GHz, with any part of their leg range."""
     assert cell.PAPER.cross
     return bool(
         stack.cross

@@ -207,18 +207,20 @@ def main() -> None:
         raise BadInput(f"{path}: t is {table.t.shape}; a table has up to {MAX_TABLE} cells of crosses at one frequency")
     (lens, filled, edge), freq_ghz = lay_out(args, stack), table.freq_ghz[0] * BAND
     limits = (args.min_trace_mm, stack.cross.trace), (args.min_gap_mm, stack.cross.gap)
-    w, t, replaced = buildable(path, table, np.array([own * stack.mm if mm is None else mm for mm, own in limits]))
-    weights, solved = oblique(lens, stack, w, t, freq_ghz)
+    w, table_t, replaced = buildable(
+        path, table, np.array([own * stack.mm if mm is None else mm for mm, own in limits])
+    )
+    weights, solved = oblique(lens, stack, w, table_t, freq_ghz)
     paths = np.column_stack([lens.incident(f) * lens.radiated(f) for f in freq_ghz])  # (site, freq)
-    any_db, normal_db = (choose(paths[:, :1] * cells)[0] for cells in (table.t[:, 0], t))
+    any_db, normal_db = (choose(paths[:, :1] * cells)[0] for cells in (table.t[:, 0], table_t))
     oblique_db, choice = choose(paths[:, :1] * (weights @ solved[..., 0]))
-    t = np.einsum("sa,asf->sf", weights, solved[:, choice])
-    band = np.column_stack([freq_ghz, [*map(gain_db, (paths * t).T)]])[freq_ghz.argsort()]
-    figures, cuts = predict(lens, freq_ghz[0], t[:, 0])
+    band_t = np.einsum("sa,asf->sf", weights, solved[:, choice])  # (site, freq)
+    band = np.column_stack([freq_ghz, [*map(gain_db, (paths * band_t).T)]])[freq_ghz.argsort()]
+    figures, cuts = predict(lens, freq_ghz[0], band_t[:, 0])
     figures |= {"q": lens.q, "rim_deg": np.degrees(lens.incidence.max()), "oblique_cost_db": normal_db - oblique_db}
     figures |= {"cells_replaced": replaced, "fabrication_cost_db": any_db - normal_db}
 
-    board, t = artwork.Board(stack, filled, w[choice], edge), t[:, 0]
+    board, t = artwork.Board(stack, filled, w[choice], edge), band_t[:, 0]
     sites = np.column_stack([lens.xy, board.w, np.degrees(lens.incidence), abs(t) ** 2, cell.phase_deg(t)])
     header = ["x_mm", "y_mm", *cell.leg_names(stack.depth), "theta_deg", "t2", "phase_deg"]
     args.out.mkdir(parents=True, exist_ok=True)

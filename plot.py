@@ -1,4 +1,4 @@
-"""The figures of decode.py and eval.py. Responses are complex t; each function writes one picture."""
+"""How every picture is written, and those of decode.py and eval.py. Responses are complex t."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

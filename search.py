@@ -32,7 +32,7 @@ def envelope(t: NDArray, count: int = SECTORS) -> NDArray:
 
 def ranks(groups: NDArray, merit: NDArray) -> NDArray:
     """Each cell's place within its group; 0 is the best."""
-    order = np.argsort(groups * (np.ptp(merit) + 1.0) - merit)
+    order = np.argsort(groups * (np.ptp(merit) + np.float64(1)) - merit)  # float32 would blur close merits
     places = np.empty(len(order), int)
     places[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     return places

@@ -9,6 +9,7 @@ import io
 import json
 import math
 import os
+import re
 import sys
 import zipfile
 import zlib
@@ -49,7 +50,7 @@ class Parser(ArgumentParser):
             out = Path(text).resolve()
             if suffix and Path(text).suffix.lower() != suffix:
                 raise ArgumentTypeError(f"{text!r} must end in {suffix}")
-            if suffix and sum(Path(word.split("=")[-1]).resolve() == out for word in sys.argv[1:]) > 1:
+            if suffix and [Path(re.sub(r"^--[\w-]+=", "", word)).resolve() for word in sys.argv[1:]].count(out) > 1:
                 raise ArgumentTypeError(f"{text} is named twice in this command, and would be overwritten")
             folder = next(x for x in (out.parents if suffix else (out, *out.parents)) if x.exists())
             if suffix and out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):

@@ -189,7 +189,7 @@ def load(path: store.File, expected: Stack | None = None) -> Any:
 def build(args: Namespace) -> Surrogate:
     stack = cell.load_stack(args.stack)
     freq_ghz = np.unique([stack.freq_ghz, *(args.freq_ghz or [])])
-    cell.check_design(stack, args.stack, freq_ghz)
+    cell.check_design(stack, args.stack or "--freq-ghz", freq_ghz)
     model = CircuitSurrogate(stack, freq_ghz, BACKBONES[args.size])
     model.circuit.fill()
     return model

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -122,28 +122,30 @@ def stepper(model: nn.Module, loss: Callable[[], Tensor], optimisers: list[Optim
     return replay
 
 
-class Checkpoint(NamedTuple):
-    """Unfinished training towards the file `out`. Only a run with the same `job` takes it up."""
+class Checkpoint:
+    """Unfinished training towards the file `out`. Only the same `job`, its inputs and options, takes it up."""
 
-    out: store.File
-    job: store.Meta  # the inputs and options that the training depends on
+    def __init__(self, out: store.File, job: store.Meta) -> None:
+        self.path, self.job, self.began = f"{out}.resume", job, time.monotonic()
 
-    def meta(self, state: list[Tensor]) -> store.Meta:
-        return {"kind": "checkpoint", "job": [self.job, DEVICE.type, [x.numel() for x in state]]}
+    def seconds(self) -> float:
+        """The time spent on the job, earlier runs included."""
+        return time.monotonic() - self.began
 
     def write(self, state: list[Tensor], counters: list[Any]) -> None:
-        numbered = {str(n): x for n, x in enumerate([*state, RANDOM.get_rng_state()])}
-        store.save_model(f"{self.out}.resume", self.meta(state) | {"counters": counters}, numbered)
+        meta = {"kind": "checkpoint", "job": [self.job, DEVICE.type], "counters": counters, "seconds": self.seconds()}
+        store.save_model(self.path, meta, {str(n): x for n, x in enumerate([RANDOM.get_rng_state(), *state])})
 
     def read(self, state: list[Tensor], counters: list[Any]) -> list[Any]:
         """Fill `state` in place, where a captured graph sees it, and return the saved counters; or else these."""
         with suppress(store.BadInput, FileNotFoundError):
-            saved, meta = store.load_model(f"{self.out}.resume", "checkpoint")
-            if meta["job"] == self.meta(state)["job"]:
-                RANDOM.set_rng_state(saved.pop(str(len(state))))
-                torch._foreach_copy_(state, [x.to(DEVICE) for x in saved.values()])
-                print(f"{self.out}: resuming after step {meta['counters'][0]:,}", flush=True)
-                return meta["counters"]
+            numbered, meta = store.load_model(self.path, "checkpoint")
+            random, *saved = (x.to(DEVICE) for x in numbered.values())
+            if meta["job"] == [self.job, DEVICE.type] and [x.shape for x in saved] == [x.shape for x in state]:
+                RANDOM.set_rng_state(random.cpu())
+                torch._foreach_copy_(state, saved)
+                self.began, counters = self.began - meta["seconds"], meta["counters"]
+                print(f"{self.path}: resuming after step {counters[0]:,}", flush=True)
         return counters
 
 
@@ -178,11 +180,12 @@ def fit(
                 raise store.BadInput(f"training diverged: the loss is {value.item()} by step {i}; try another --seed")
             bar.set_postfix(loss=f"{value.item():.3g}", refresh=False)
         if judge and (i % epoch == 0 or i == steps):
-            stale = 0 if (score := judge()) < best else stale + 1
-            if not stale:
-                best = score
+            if (score := judge()) < best:
+                best, stale = score, 0
                 torch._foreach_copy_(kept, weights)
-            cuts += stale in (2, 4)
+            else:
+                stale += 1
+                cuts += stale in (2, 4)
             if schedule == "plateau" and (stale == 5 or cuts == 3):
                 break
         if checkpoint and i % 100 == 0 and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:

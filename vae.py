@@ -192,7 +192,8 @@ def read_target(args: Namespace) -> Tensor:
     header, rows = store.read_table(args.target, {"freq_ghz", "r_db"}.issubset, "the columns freq_ghz and r_db")
     if len(curve := store.columns(args.target, header, rows, ["freq_ghz", "r_db"])) > 25_000:
         raise store.BadInput(f"{args.target}: {len(curve):,} rows are over the limit of 25,000")
-    for ghz, db in curve[((curve < (4.5, -200)) | (curve > (15.5, 0.1))).any(1)]:
+    if (outside := ((curve < (4.5, -200)) | (curve > (15.5, 0.1))).any(1)).any():
+        ghz, db = curve[outside][0]
         raise store.BadInput(f"{args.target}: {db:g} dB at {ghz:g} GHz is outside -200..0 dB or 4.5..15.5 GHz")
     return F.pad(torch.tensor(curve), (0, 1)).float().T
 

@@ -48,6 +48,11 @@ def test_the_sample_of_efficient_cells_is_fair(everything):
     assert np.mean(abs(t) ** 2) == pytest.approx(np.average(abs(all_t) ** 2, 0, weights), abs=0.01)
 
 
+def test_ranks_tell_close_merits_apart_in_single_precision():
+    merit = np.float32([0.9, 0.900001, 0.900002, 0.1])
+    assert search.ranks(np.int16([359] * 4), merit).tolist() == [2, 1, 0, 3]
+
+
 def test_ranks_and_distinct_against_loops():
     rng = np.random.default_rng(0)
     groups, merit, w = rng.integers(7, size=300), rng.normal(size=300), rng.integers(3, size=(300, 4)) * 0.02
