@@ -139,7 +139,9 @@ def test_a_table_for_a_band_keeps_its_relative_phases_better(run, call, tmp_path
     assert lens[1] > lens[0] + 0.03
 
 
-def test_full_evaluation_has_every_baseline(run, call, tmp_path):
+def test_full_evaluation_has_every_baseline(call, tmp_path):
+    (tmp_path / "board.toml").write_text(TWO_LAYERS)
+    call("pipeline.py", "--size", "smoke", "--stack", tmp_path / "board.toml", "--dir", run := tmp_path / "run")
     call("eval.py", "--dir", run, "--out", tmp_path / "eval.md")
     rows = {
         x.split("|")[1].strip(): x.split("|")[2:] for x in (tmp_path / "eval.md").read_text().splitlines() if "|" in x
