@@ -11,6 +11,7 @@ import sys
 import zipfile
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -41,7 +42,8 @@ def start(folder, command=PIPELINE, prepare=tuple):
     folder.mkdir(exist_ok=True)
     (folder / "board.toml").write_text(TWO_LAYERS)
     process = processes.Process(target=child, args=(folder, command, prepare))
-    process.start()
+    with patch.dict(os.environ, CUDA_VISIBLE_DEVICES="-1"):  # CUDA does not survive a fork
+        process.start()
     return process
 
 
