@@ -123,7 +123,7 @@ def main() -> None:
     parser = store.Parser(__doc__)
     parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
     parser.add_argument("--peer", help="a folder that holds the mamba_ssm package")
-    parser.add_argument("--only", choices=("scripts", "networks", "kernels"))
+    parser.add_argument("--only", choices=("scripts", "networks", "kernels"), help="default: all three")
     args, rows = parser.parse_args(), []
     store.load(args.dir / "lut.npz")
     with tempfile.TemporaryDirectory() as scratch:

@@ -274,6 +274,8 @@ def read_cells(path: File, stack: Stack) -> NDArray:
         if "stack" in meta and (unit := stack_of(path, meta).unit) != stack.unit:
             raise BadInput(f"{path}: lengths are in {unit}, and the stack's in {stack.unit}")
         return check_cells(path, stack, arrays["w"])
+    if Path(path).name.lower().endswith("_cst.txt"):
+        raise BadInput(f"{path}: is a sweep file, whose lengths have no unit; give the .npz file of these cells")
     header, rows = store.read_table(path, lambda names: "w1" in names, f"the columns w1..w{stack.depth}")
     found = sorted({name for name in header if re.fullmatch(r"w\d{1,9}", name)}, key=lambda name: int(name[1:]))
     if found != leg_names(stack.depth):
@@ -316,6 +318,17 @@ def save_response(
     conventions = "exp(-iwt); t from face to face; r at the lit face"
     meta = store.provenance(inputs, stack=stack.as_dict(), source=source, conventions=conventions, **facts or {})
     store.save(path, meta, **arrays)
+
+
+def summary(path: File, freq_ghz: NDArray, t: NDArray) -> str:
+    """What to print of the response file just written: its size, after its responses if they are few."""
+    lines = [
+        f"cell {n + 1}, {freq_ghz[f]:g} GHz: |T|^2 = {abs(x) ** 2:.4f}, phase {phase_deg(x):.2f} deg\n"
+        for (n, f), x in np.ndenumerate(t if t.size <= 24 else [])
+    ]
+    return (
+        "".join(lines) + f"{path}: t of {len(t):,} x {len(freq_ghz)} (cell, freq), best |T|^2 = {abs(t).max() ** 2:.3f}"
+    )
 
 
 def load_response(path: File, expected: Stack | None = None) -> Response:

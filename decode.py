@@ -112,18 +112,20 @@ def options() -> Namespace:
     wanted = parser.add_mutually_exclusive_group(required=True)
     wanted.add_argument("--phase", type=store.within(-3600, 3600), help="in degrees; delay is positive")
     wanted.add_argument("--targets", type=Path, help=".csv with the columns phase_deg and t2")
-    wanted.add_argument("--table", action="store_true")
+    wanted.add_argument("--table", action="store_true", help="one cell for every 5 degrees")
     parser.add_argument("--t2", type=store.within(0, 1), default=np.nan, help="the least |T|^2 that will do")
     parser.add_argument("--samples", type=store.within(1, 10**6, int), default=512, help="for each target (512)")
-    parser.add_argument("--top-k", type=store.within(1, 512, int), help="default: 20, or no limit with --top-p")
-    parser.add_argument("--top-p", type=store.within(0.001, 1), default=1.0)
+    parser.add_argument("--top-k", type=store.within(1, 512, int), help="draw from the K likeliest lengths (20)")
+    parser.add_argument("--top-p", type=store.within(0.001, 1), default=1.0, help="draw from this much probability")
     parser.add_argument("--greedy", dest="top_k", action="store_const", const=1, help="the same as --top-k 1")
-    parser.add_argument("--leg-min", type=length, nargs="+", default=[0], help="one length, or one per layer")
-    parser.add_argument("--leg-max", type=length, nargs="+", default=[np.inf], help="one length, or one per layer")
-    parser.add_argument("--polish", type=store.within(0, 10**5, int), default=1000, help="solves per target and layer")
+    parser.add_argument("--leg-min", type=length, nargs="+", default=[0], help="in the stack's unit; or one per layer")
+    parser.add_argument("--leg-max", type=length, nargs="+", default=[np.inf], help="likewise")
+    parser.add_argument(
+        "--polish", type=store.within(0, 10**5, int), default=1000, help="solves per target and layer (1000)"
+    )
     parser.add_argument("--raw", action="store_true", help="write the samples as drawn, with the surrogate's response")
     parser.add_argument("--show", type=store.within(1, 10**4, int), default=5, help="designs for each target (5)")
-    parser.add_argument("--seed", type=store.SEED, default=0)
+    parser.add_seed()
     parser.add_out(".npz", "write this .npz, and a .csv and any picture beside it", required=False)
     parser.add_argument("--sweeps", metavar="STEM", help="also write the designs as sweep files for CST and HFSS")
     rank.add_options(parser)
@@ -132,6 +134,8 @@ def options() -> Namespace:
     args.top_k = args.top_k or (20 if args.top_p == 1 else 512)
     if args.raw and (args.sweeps or not args.out):
         parser.error("--raw needs --out, and takes no --sweeps")
+    if (args.unit or args.params) and not args.sweeps:
+        parser.error("--unit and --params are only for --sweeps; all other lengths are in the stack's unit")
     if args.rank == "relative" and not args.table:
         parser.error("--rank relative needs --table")
     if args.table and not args.out:

@@ -4,7 +4,7 @@
     python eval.py --dir runs/paper --quick    only the run's own models
 
 Prints the tables and writes them to eval.md, with envelope.png, errors.png, diversity.png and, for a broadband
-run, band.png. The paper's figures are for its own board and CST. No test cell was trained or validated on.
+run, band.png. No test cell was trained or validated on.
 """
 
 import time
@@ -163,7 +163,7 @@ def policies(run: Run, t2: NDArray, samples: int) -> str:
             plot.diversity(run.folder / "diversity.png", true.mean(1), spread, unique)
         name = f"top-k {top_k}" if top_p == 1 else f"top-p {top_p}"
         rows.append([name, believed.mean(), true.mean(), np.median(spread), np.median(unique), paper])
-    header = "|success by surrogate|by solver|diversity|unique|paper, by its surrogate"
+    header = "|success by surrogate|by solver|diversity|unique|paper: success, diversity, unique"
     return markdown(f"{samples} raw samples at 0.95 of the limit (Table V)", header, rows)
 
 
@@ -175,10 +175,10 @@ def cell_tables(run: Run, best_t: NDArray, quick: bool, most: int, rng: Generato
         corpus = cell.load_response(run.folder / "corpus_cal.npz", run.model.stack)
         others = timed(baselines.tables(run.model, corpus, run.solve, run.budget, min(most, 16384 * run.effort), rng))
         tables += [(name, solves, run.solve(w), seconds) for name, solves, w, seconds in others]
-    rows, limit = [], search.envelope(best_t, 360)
+    rows, limit = [], search.envelope(best_t)  # the best cell anywhere within each row's tolerance
     for name, solves, t, seconds in tables:
         t2, near = np.abs(t) ** 2, miss_deg(t, TABLE_DEG) <= rank.TOLERANCE_DEG
-        gap = search.envelope(best_t) - t2 * near  # to the best cell anywhere within the tolerance
+        gap = limit - t2 * near
         rows.append([name, solves, seconds, near.sum(), gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)])
     rows.append(["limit, by search", "", "", "", "", "", limit.min(), np.mean(limit > 0.9)])
     rows.append(["the paper's envelope", 1080, "", "", "", "", 0.8385, 0.72])
@@ -221,11 +221,16 @@ def evidence(run: Run, quick: bool, rng: Generator) -> Iterator[str]:
         fair, caveat = run.test.w, "; all efficient cells were trained on, so the second set repeats the first"
     uniform = cell.any_cells(model.stack, 256 * run.effort, rng)
 
+    yield "Figures marked paper, and the tables' numbers, are the paper's: for its own board, against CST.\n"
     yield surrogate_errors(run, fair, caveat, quick, rng)
     yield mean_squares(run, uniform, quick)
     yield policies(run, 0.95 * search.envelope(best_t, 360)[TABLE_DEG], int(np.clip(most // 360, 2, 16 * run.effort)))
     losses = [generator.reconstruction(run.proposer, model, model.label(w)) for w in (fair, uniform)]
-    yield markdown("Greedy L_rec", "efficient cells|any cells|paper", [[*losses, 3.9e-3]])
+    yield markdown(
+        "Mean miss of greedy designs in sin, cos and t2, by the surrogate (L_rec)",
+        "efficient cells|any cells|paper",
+        [[*losses, 3.9e-3]],
+    )
     yield cell_tables(run, best_t, quick, most, rng)
     if not quick:
         yield oblique(run.lut)
@@ -235,7 +240,7 @@ def main() -> None:
     parser = store.Parser(__doc__)
     parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
     parser.add_argument("--quick", action="store_true", help="leave out baselines, other budgets and oblique incidence")
-    parser.add_argument("--seed", type=store.SEED, default=0)
+    parser.add_seed()
     parser.add_out(".md", "default: eval.md in the run's folder", required=False)
     args = parser.parse_args()
     run, tables = Run(args.dir), []

@@ -22,7 +22,7 @@ TOUCHSTONE = """! MetaMamba unit cell: the co-polar specular Floquet mode, not r
 
 def add_options(parser: store.Parser) -> None:
     parser.add_argument("--params", nargs="+", help="your model's names for the legs, from the lit side (w1 w2 ...)")
-    parser.add_argument("--unit", type=str.lower, choices=UNITS, help="your model's (mm)")
+    parser.add_argument("--unit", type=str.lower, choices=UNITS, help="of lengths in CST's and HFSS's files (mm)")
 
 
 def check_params(stack: Stack, params: list[str] | None) -> list[str]:

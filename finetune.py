@@ -122,7 +122,7 @@ def main() -> None:
     parser.add_argument("--data", required=True, nargs="+", help="response files of one solver")
     parser.add_argument("--rehearse", help="the response file that the paper's network was trained on")
     parser.add_argument("--table-only", action="store_true", help="fit the circuit alone: enough to select again")
-    parser.add_argument("--seed", type=store.SEED, default=0)
+    parser.add_seed()
     parser.add_out(".pt")
     args = parser.parse_args()
     model, inputs = surrogate.load(args.model), [args.model, args.rehearse, *args.data]

@@ -1,7 +1,7 @@
 """Step (iii): solve cells with a periodic method of moments. Equation numbers refer to docs/solver.md.
 
     python fullwave.py --cells cells.csv --freq-ghz 19 20 21 --out solved.npz
-    python fullwave.py --stack filter.toml --theta-deg 45 --pol tm --refine --out solved.npz
+    python fullwave.py --stack examples/slot.toml --theta-deg 45 --pol tm --refine --out solved.npz
 
 Writes w (cell, layer), freq_ghz (freq,) and, each (cell, freq): complex co-polar t and r, cross-polar t_cross and
 r_cross, and lobes, the share of the power that leaves in grating lobes. Time goes as exp(-iwt), t runs from face to
@@ -589,7 +589,7 @@ def main() -> None:
         print(f"refining moved t by {moved.mean():.4f}, at most {moved.max():.4f}; {turn:.2f} degrees where |t| > 0.5")
     if result["lobes"].any():
         print(f"grating lobes carry up to {result['lobes'].max():.1%} of the power")
-    print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies, median |T|^2 = {np.median(abs(t) ** 2):.3f}")
+    print(cell.summary(args.out, freq_ghz, t))
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def cross_check(stack: cell.Stack, w: NDArray, freq_ghz: float, t: NDArray, args
         turns = free * np.angle((signs[sign] * ours.conj()).sum(0))
         misfit = abs(signs[sign] - ours * np.exp(1j * turns)).mean(0) / (abs(t).mean() + 0.02)
         turn, error = turns[misfit.argmin()], misfit.min()
-        port = f"the phase is offset by {np.degrees(turn):.0f} deg (the port distances, --port-mm, add up to "
+        port = f"the phase is offset by {np.degrees(turn):.0f} deg (the port distances, --port-mm, should add up to "
         port += f"{path_mm + turn / k0:.2f}, give or take wavelengths of {2 * np.pi / k0:.2f})"
         mistakes = [x for x in (geometry, sign, port * free) if x]
         if not free or abs(turn) > np.radians(10):  # each mistake must earn its place, the more so on few cells
@@ -114,7 +114,9 @@ def main() -> None:
     parser = store.Parser(__doc__)
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="CST ASCII, HFSS CSV, Touchstone, a table")
     export.add_options(parser)
-    parser.add_argument("--port-mm", type=store.within(-1e4, 1e4), nargs=2, help="air from each face to its port")
+    parser.add_argument(
+        "--port-mm", type=store.within(-1e4, 1e4), nargs=2, metavar="D", help="from each face to its port"
+    )
     cell.add_options(parser)
     parser.add_argument("--curve", help="like 'SZmin(2),Zmax(2)' or S31 (default: the first co-polar transmission)")
     parser.add_argument("--flip-sign", action="store_true", help="the phase has the sign opposite to its layout's")

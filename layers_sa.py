@@ -169,7 +169,7 @@ def main() -> None:
     source.add_argument("--cells", help=".npz, or .csv with columns w1..wN")
     source.add_argument("--count", type=store.within(1, cell.MAX_CELLS, int), help="this many random cells")
     cell.add_options(parser)
-    parser.add_argument("--seed", type=store.SEED, default=0)
+    parser.add_seed()
     parser.add_out(".npz")
     args = parser.parse_args()
     stack = cell.load_stack(args.stack)
@@ -181,7 +181,7 @@ def main() -> None:
     t, r = solve(stack, w, freq_ghz)
     inputs, facts = [args.cells, args.stack], {"seed": args.seed}
     cell.save_response(args.out, stack, "layers_sa", inputs, facts, w=w, freq_ghz=freq_ghz, t=t, r=r)
-    print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies, best |T|^2 = {np.abs(t).max() ** 2:.3f}")
+    print(cell.summary(args.out, freq_ghz, t))
 
 
 if __name__ == "__main__":

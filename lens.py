@@ -157,7 +157,7 @@ def draw(path: Path, board: artwork.Board, t: NDArray, cuts: NDArray, band: NDAr
         (layout, phases), (pattern, sweep) = figure.subplots(2, 2, height_ratios=(3, 2))
         first = [layer.kind for layer in stack.layers if isinstance(layer, cell.Sheet)].index("cross")
         loops, reach = artwork.copper(board)[first], 1.5 * max(stack.period) * stack.mm
-        zoom = layout.inset_axes((0.74, 0.01, 0.25, 0.25), aspect="equal", anchor="SE", xticks=[], yticks=[])
+        zoom = layout.inset_axes((0.83, 0.005, 0.165, 0.165), aspect="equal", anchor="SE", xticks=[], yticks=[])
         zoom.set(xlim=(-reach, reach), ylim=(-reach, reach))
         for axes in (layout, zoom):
             axes.add_collection(PolyCollection(loops, color="#7a3000", linewidth=0.15, snap=False))
@@ -186,7 +186,7 @@ def arguments() -> Namespace:
     parser.add_argument("--focal-mm", type=length, help="to the feed's phase centre, or to a plane wave's focus")
     source.add_argument("--q", type=store.within(0, 1000), help="the feed's field is cos^q (default: rim 10 dB down)")
     source.add_argument("--plane-wave", action="store_true", help="light the lens along its axis, without a feed")
-    parser.add_argument("--beam-deg", type=store.within(-360, 360), nargs=2, default=(0, 0), metavar=("THETA", "PHI"))
+    parser.add_argument("--beam-deg", type=store.within(-360, 360), nargs=2, default=(0, 0), help="theta and phi (0 0)")
     parser.add_argument("--min-trace-mm", type=allowance, help="the board house's limit (default: the cross's trace)")
     parser.add_argument("--min-gap-mm", type=allowance, help="likewise (default: the cross's gap)")
     parser.add_argument("--margin-mm", type=allowance, default=2.0, help="bare board round the aperture (default 2)")

@@ -95,8 +95,9 @@ def wait_for(results: Path, cells: Path, count: int, options: list[str]) -> None
     """Stop with instructions, unless the user's solver has answered. Any cells will do, and a few runs may fail."""
     if (have := len(cell.load_response(results).w) if results.exists() else 0) < 0.8 * count:
         ingest = [str(ROOT / "ingest.py"), "EXPORTED_FILES", *options, "--port-mm", "D1", "D2", "--out", str(results)]
-        print(f"\n{results} has {have} of {count} cells.")
-        print(f"Solve {cells}_cst.txt in CST or {cells}_hfss.csv in HFSS. Then:")
+        print(f"\nWaiting for your solver, which has answered for {have} of the {count} cells in {cells}.npz.")
+        print(f"Solve {cells}_cst.txt in CST, or {cells}_hfss.csv in HFSS.")
+        print("Then run these two, where D1 and D2 are the mm of air between each face and its port:")
         for words in (ingest, [str(ROOT / "pipeline.py"), *sys.argv[1:]]):
             print(" ", quoted([sys.executable, *words]))
         sys.exit(0)
@@ -136,10 +137,10 @@ def arguments() -> Namespace:
     parser.add_argument("--stack", type=Path, help="stack file (default: the paper's board)")
     parser.add_argument("--size", choices=BUDGET, help="default: full on a GPU, else small")
     parser.add_argument("--recipe", choices=("default", "paper"), default="default", help="paper: as published")
-    parser.add_argument("--budget", type=store.within(20, 200_000, int), help="full-wave solves to calibrate on")
-    parser.add_argument("--band-ghz", type=cell.FREQ_GHZ, nargs=2, help="train the surrogate on 41 frequencies")
+    parser.add_argument("--budget", type=store.within(20, 200_000, int), help="solves to calibrate on (small: 8192)")
+    parser.add_argument("--band-ghz", type=cell.FREQ_GHZ, nargs=2, metavar="GHZ", help="learn 41 frequencies here")
     parser.add_argument("--outside", type=store.within(10, 9999, int), nargs="+", help="your solver's cells per round")
-    parser.add_argument("--seed", type=store.within(0, 2**30, int), default=0)
+    parser.add_argument("--seed", type=store.within(0, 2**30, int), default=0, help="of all random draws (0)")
     export.add_options(parser)
     args = parser.parse_args()
 
@@ -184,7 +185,8 @@ def main() -> None:
         step(f"decode.py --dir . --table {effort} --seed {args.seed} --out lut.npz --sweeps lut", *args.naming)
         if not args.outside:
             step(f"eval.py --dir . --quick --seed {args.seed} --out eval.md")
-    print(f"\n{args.dir / 'lut.csv'}: the table, after {time.perf_counter() - start:.0f} s")
+    print("", *store.load(args.dir / "lut.npz")[1]["verdict"], sep="\n")
+    print(f"{args.dir / 'lut.csv'}: the table, after {time.perf_counter() - start:.0f} s")
 
 
 if __name__ == "__main__":

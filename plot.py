@@ -24,14 +24,16 @@ def figure(path: File, width_inch: float, height_inch: float, dpi: int = 110) ->
 
 
 def table(path: File, tables: dict[str, Any], judge: str, limit_t2: NDArray | None = None) -> None:
-    """Tables t (row,) on a polar plot, with the best possible |T|^2 (degree,) if it is known."""
-    with figure(path, 6, 6.4) as drawing:
-        axes: Any = drawing.add_subplot(projection="polar", title=f"{T2} against phase, by {judge}")
+    """Tables t (row,) on a polar plot, with the best |T|^2 (row,) that a search found, if there was one."""
+    with figure(path, 6, 6.8) as drawing:
+        axes: Any = drawing.add_subplot(projection="polar")
         if limit_t2 is not None:
-            axes.plot(np.radians(np.arange(361)), np.r_[limit_t2, limit_t2[0]], "k", lw=1, label="physical limit")
+            phases = np.linspace(0, 2 * np.pi, len(limit_t2) + 1)
+            axes.plot(phases, np.r_[limit_t2, limit_t2[0]], "k", lw=1, label="limit, by search")
         for (name, t), marker in zip(tables.items(), ("x", ".", "+"), strict=False):
             axes.plot(np.angle(t), np.abs(t) ** 2, marker, label=name)
-        axes.set_ylim(max(0, min(np.abs(t).min() ** 2 for t in tables.values()) - 0.1), 1)
+        centre = max(0, np.floor(10 * min(np.abs(t).min() ** 2 for t in tables.values()) - 1) / 10)
+        axes.set(ylim=(centre, 1), title=f"{T2} against phase, by {judge}\n(the centre is {centre:g})")
         drawing.legend(loc="outside lower center", ncols=3)
 
 
@@ -50,7 +52,7 @@ def spectra(path: File, freq_ghz: NDArray, models: dict[str, NDArray], w: NDArra
                 phase.plot(freq_ghz, np.degrees(turns), f"C{n % 10}{style}", lw=1)
         power.set(xlabel="GHz", ylabel=T2, ylim=(0, 1))
         phase.set(xlabel="GHz", ylabel="phase, degrees")
-        drawing.legend(loc="outside lower center", ncols=4)
+        drawing.legend(loc="outside lower center", ncols=4, title="line: the model; colour: the leg lengths")
 
 
 def agreement(path: File, true: NDArray, models: dict[str, NDArray]) -> None:
@@ -58,15 +60,14 @@ def agreement(path: File, true: NDArray, models: dict[str, NDArray]) -> None:
     with figure(path, 12, 4 * len(models)) as drawing:
         for row, (name, t) in enumerate(models.items()):
             ends = np.stack([t, true])[..., t.shape[1] // 2]
-            polar = drawing.add_subplot(len(models), 3, 3 * row + 1, projection="polar", title=name, ylim=(0, 1))
+            polar = drawing.add_subplot(len(models), 3, 3 * row + 1, projection="polar")
             polar.plot(np.unwrap(np.angle(ends), axis=0), np.abs(ends) ** 2, "C3", lw=0.8)
             polar.plot(np.angle(ends[0]), np.abs(ends[0]) ** 2, "C0.", ms=3)
+            polar.set(title=f"{name} (dots); lines end at the full wave", ylim=(0, 1))
             phases = phase_deg(true), phase_deg(true) + np.angle(t / true, deg=True)
             for column, what, (x, y) in ((2, T2, np.abs([true, t]) ** 2), (3, "phase, degrees", phases)):
-                title = f"{what}: $R^2$ = {np.corrcoef(x.ravel(), y.ravel())[0, 1] ** 2:.4f}"
-                axes = drawing.add_subplot(
-                    len(models), 3, 3 * row + column, title=title, xlabel="full wave", ylabel=name
-                )
+                axes = drawing.add_subplot(len(models), 3, 3 * row + column, xlabel="full wave", ylabel=name)
+                axes.set_title(f"{what}: $R^2$ = {1 - np.mean((y - x) ** 2) / x.var():.4f}")
                 axes.plot(x.ravel(), y.ravel(), ".", ms=3)
                 axes.plot(*[[x.min(), x.max()]] * 2, "k", lw=0.6)
 

@@ -37,7 +37,7 @@ def add_options(parser: store.Parser) -> None:
         default="efficiency",
         help=f"the best |T|^2; {rankings}; a table whose cells keep their relative phases over the band",
     )
-    parser.add_argument("--band-ghz", type=cell.FREQ_GHZ, nargs=2, help="default: +-2.5%%, and +-10%% for bandwidth")
+    parser.add_argument("--band-ghz", type=cell.FREQ_GHZ, nargs=2, metavar="GHZ", help="+-2.5%%; bandwidth: +-10%%")
     parser.add_argument("--etch-mil", type=store.within(0, 100), default=0.5, help="+- on copper widths (0.5)")
     parser.add_argument("--eps-percent", type=store.within(0, 50), default=1.0, help="+- on eps_r (1)")
 

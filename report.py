@@ -36,7 +36,7 @@ def columns(judge: Judge, designs: Designs, causes: list[str]) -> dict[str, Any]
         "phase_deg": cell.phase_deg(designs.t),
     }
     table |= rank.figures(judge, judge.solve, designs.w)
-    notes = [f"{cause}; {judge.name}".lstrip("; ") for cause in causes] if judge.outside else causes
+    notes = [f"{cause}; predicted by {judge.name}".lstrip("; ") for cause in causes] if judge.outside else causes
     return table | {"note": notes} if any(notes) else table
 
 
@@ -53,33 +53,42 @@ def draw(path: Path, judge: Judge, designs: Designs, own_t: NDArray | None) -> l
     return [path]
 
 
+def verdict(stack: cell.Stack, designs: Designs, table: dict[str, Any], causes: list[str]) -> list[str]:
+    """What to know before ordering these cells."""
+    assert stack.cross
+    lines = [f"|T|^2: mean {table['t2'].mean():.4f}, least {table['t2'].min():.4f}. Leg lengths are in {stack.unit}."]
+    lines += [f"{x}: median {np.median(table[x]):.3g}, most {table[x].max():.3g}" for x in table if "spread" in x]
+    if slivers := ((designs.w > 0) & (designs.w < stack.cross.trace)).any(1).sum():
+        remedy = f"lens.py replaces them, and decode.py --leg-min {stack.cross.trace:g} avoids them"
+        lines.append(f"{slivers} of these cells have a leg shorter than the trace: {remedy}.")
+    if missed_deg := sorted(set(designs.target_deg[np.array(causes) != ""])):
+        lines.append(f"cannot be met, so the nearest cell is given: {', '.join(f'{x:g}' for x in missed_deg)} deg")
+    return lines
+
+
 def deliver(args: Namespace, judge: Judge, designs: Designs, best_t2: float, more: dict[str, NDArray]) -> None:
     """Print the designs and write what was asked for. `more` are the further arrays of a table's file."""
     # A table for a band gives up efficiency on purpose, so it is not held to the stack's best.
     stack, causes = judge.model.stack, misses(designs, 0 if args.rank == "relative" else best_t2)
     table = columns(judge, designs, causes)
-    rows = list(zip(*table.values(), strict=True))
+    rows, said = list(zip(*table.values(), strict=True)), verdict(stack, designs, table, causes)
     if args.table:
-        for name, t in (("the generator's own table", more["own_t"]), ("the final table", designs.t)):
-            t2, near = np.abs(t) ** 2, np.sum(miss_deg(t, designs.target_deg) <= TOLERANCE_DEG)
-            print(f"{name}: |T|^2 mean {t2.mean():.4f}, least {t2.min():.4f}; {near} rows within {TOLERANCE_DEG} deg")
+        t2, near = abs(more["own_t"]) ** 2, np.sum(miss_deg(more["own_t"], designs.target_deg) <= TOLERANCE_DEG)
+        print(
+            f"the generator's own table, unpolished: mean {t2.mean():.4f}, least {t2.min():.4f}, {near} rows in phase"
+        )
     else:
         for row in (list(table), *rows):
             print(*(f"{x:>10}" if isinstance(x, str) else f"{x:10.5g}" for x in row))
-    if missed_deg := sorted(set(designs.target_deg[np.array(causes) != ""])):
-        print(f"cannot be met, so the nearest cell is given: {', '.join(f'{x:g}' for x in missed_deg)} deg")
+    print(*said, sep="\n")
 
     written = export.write_sweeps(args.sweeps, stack, designs.w, args.params, args.unit) if args.sweeps else []
     if args.out:
-        arrays = {
-            "w": designs.w,
-            "freq_ghz": [stack.freq_ghz],
-            "t": designs.t[:, None],
-            "target_deg": designs.target_deg,
-        }
-        source, facts = "surrogate" if judge.outside else "fullwave", {"seed": args.seed, "solves": judge.solves}
-        cell.save_response(args.out, stack, source, args.inputs, facts, **arrays, **more)
+        arrays = {"w": designs.w, "freq_ghz": [stack.freq_ghz], "t": designs.t[:, None], **more}
+        facts = {"seed": args.seed, "solves": judge.solves, "verdict": said}
+        source = "surrogate" if judge.outside else "fullwave"
+        cell.save_response(args.out, stack, source, args.inputs, facts, **arrays, target_deg=designs.target_deg)
         store.write_table(args.out.with_suffix(".csv"), list(table), rows)
         written += [args.out, args.out.with_suffix(".csv")]
     written += draw((args.out or args.dir / "spectra").with_suffix(".png"), judge, designs, more.get("own_t"))
-    print(f"{', '.join(map(str, written)) or 'above'}: {len(rows):,} designs, judged by {judge.name}")
+    print(f"{', '.join(map(str, written)) or 'no file written'}: judged by {judge.name}")

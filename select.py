@@ -89,7 +89,7 @@ else:
         parser.add_argument("--generator", help="select from this generator's cells, by the paper's rule")
         parser.add_argument("--count", type=store.within(1, 200_000, int), default=1080, help="cells to choose (1080)")
         parser.add_argument("--solved", nargs="+", default=[], help="response files of cells not to choose again")
-        parser.add_argument("--seed", type=store.SEED, default=0)
+        parser.add_seed()
         parser.add_out(".npz", "the .npz to write, with the predicted responses")
         parser.add_argument("--sweeps", metavar="STEM", help="also write the cells as sweep files for CST and HFSS")
         export.add_options(parser)

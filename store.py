@@ -43,6 +43,9 @@ class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
+    def add_seed(self) -> None:
+        self.add_argument("--seed", type=within(0, 2**31, int), default=0, help="of all random draws (0)")
+
     def add_out(self, suffix: str, help: str = "", required: bool = True, option: str = "--out") -> None:
         """Add the file to write, or with no suffix the folder. An unfit one is refused before any work is done."""
 
@@ -71,20 +74,17 @@ def within(low: float, high: float, kind: type = float) -> Callable[[str], Any]:
     return number
 
 
-SEED = within(0, 2**31, int)
-
-
 def run(main: Callable[[], None]) -> None:
     """Run a script; bad input, a failing disk and Ctrl-C end it with one line instead of a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's code page may lack a path's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
-    except (BadInput, OSError, MemoryError) as error:
+    except (BadInput, OSError, MemoryError, ModuleNotFoundError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         sys.exit(f"{Path(sys.argv[0]).name}: {str(cause) or 'out of memory'}")
     except KeyboardInterrupt:
-        print(f"{Path(sys.argv[0]).name}: interrupted", file=sys.stderr)
+        print(f"{Path(sys.argv[0]).name}: interrupted; to go on, run the same command again", file=sys.stderr)
         sys.exit(130)
 
 

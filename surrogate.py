@@ -199,9 +199,9 @@ def predict(args: Namespace) -> None:
     model = load(args.model)
     w, freq_ghz = cell.read_cells(args.cells, model.stack), model.freq_ghz
     cell.check_size(len(w), len(freq_ghz))
-    inputs = [args.model, args.cells]
-    cell.save_response(args.out, model.stack, "surrogate", inputs, w=w, freq_ghz=freq_ghz, t=model.predict(w))
-    print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies")
+    inputs, t = [args.model, args.cells], model.predict(w)
+    cell.save_response(args.out, model.stack, "surrogate", inputs, w=w, freq_ghz=freq_ghz, t=t)
+    print(cell.summary(args.out, freq_ghz, t))
 
 
 def main() -> None:
@@ -231,7 +231,7 @@ def main() -> None:
             raise store.BadInput(f"{args.data}: needs 16 cells or more, at the stack's {data.stack.freq_ghz:g} GHz too")
         model = pretrain(data, args.size, train.Checkpoint(args.out, store.provenance(inputs)))
     train.save(args.out, model, inputs, **model.description(), seed=args.seed, size=args.size)
-    print(f"{args.out}: {sum(p.numel() for p in model.parameters()):,} parameters, {len(model.freq_ghz)} frequencies")
+    print(f"{args.out}: {sum(p.numel() for p in model.parameters()):,} parameters")
 
 
 if __name__ == "__main__":

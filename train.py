@@ -216,7 +216,7 @@ def tensors(w: NDArray, t: NDArray) -> tuple[Tensor, Tensor]:
 
 def add_options(parser: store.Parser) -> None:
     parser.add_argument("--size", choices=("smoke", "small", "full"), default=SIZE, help="default: full on a GPU")
-    parser.add_argument("--seed", type=store.SEED, default=0)
+    parser.add_seed()
     parser.add_out(".pt")
 
 

@@ -249,11 +249,11 @@ def main() -> None:
     for name, db, side in ("pass", -10, "most"), ("stop", -1, "least"):
         parser.add_argument(f"--{name}-ghz", **band, help=f"the edges of a {name} band; may be repeated")
         parser.add_argument(f"--{name}-db", type=store.within(-60, 0), default=db, help=f"reflects at {side} ({db})")
-    parser.add_argument("--report", action="store_true")
+    parser.add_argument("--report", action="store_true", help="score both priors on the test cells, instead")
     parser.add_argument("--dir", type=Path, default="runs/vae", help="for the data set and the networks (runs/vae)")
     parser.add_argument("--cells", type=store.within(10, 100_000, int), default=2000, help="in the data set (2000)")
     parser.add_argument("--steps", type=store.within(1, 10**7, int), default=4000, help="of training (4000)")
-    parser.add_argument("--seed", type=store.SEED, default=0)
+    parser.add_seed()
     parser.add_out("")
     args = parser.parse_args()
     if (args.target is not None) + bool(args.pass_ghz + args.stop_ghz) + args.report != 1:

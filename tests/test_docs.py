@@ -12,12 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import ROOT, TWO_LAYERS
+from conftest import ROOT
 
 import bench
 import cell
 import fullwave
-import mamba
 import train
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,11 +53,10 @@ def desk(tmp_path_factory):
     (folder / "examples").mkdir()
     for path in ROOT.glob("examples/*.toml"):
         cross = cell.load_stack(path).cross
-        step = f"leg_step = {(cross.leg_max - cross.leg_min) / 8}"
+        step = f"leg_step = {(cross.leg_max - cross.leg_min) / 8}" if cross else ""
         (folder / "examples" / path.name).write_text(re.sub(r"leg_step = [\d.]+", step, path.read_text()))
     np.savetxt(folder / "cells.csv", CELLS, "%d", ",", header="w1,w2,w3,w4,w5")
     (folder / "targets.csv").write_text("phase_deg,t2\n300,0.9\n10,0.8\n")
-    (folder / "filter.toml").write_text(TWO_LAYERS.replace('copper = "cross"', "opening = [[-2, -0.5, 2, 0.5]]"))
     s21 = (fullwave.solve(cell.PAPER, CELLS, 20)[0][:, 0] * np.exp(2j * np.pi * 20 * 20 / cell.C_MM_GHZ)).conj()
     for name, part, values in ("mag", "Magnitude", abs(s21)), ("phase", "Phase", np.angle(s21, deg=True)):
         legs = ["; ".join(f"Wk{n}={x * 0.0254:g}" for n, x in enumerate(w, 1)) for w in CELLS]
@@ -92,7 +90,7 @@ def type_in(desk, call, monkeypatch, capsys):
             assert "ingest.py" in printed and list(desk.glob("runs/*/outside_cells_1_cst.txt"))
             return
         written = printed.splitlines()[-1].split(": ")[0].split(", ")
-        assert written == ["above"] or all(Path(name).exists() for name in written), command
+        assert written == ["no file written"] or all(Path(name).exists() for name in written), command
         if script == "pipeline.py" and "_smoke" in (made := str(Path(written[0]).parent)):
             shutil.copytree(made, made.replace("_smoke", ""), dirs_exist_ok=True)
 
@@ -116,9 +114,8 @@ def test_code_samples(tmp_path):
     subprocess.run([sys.executable, "-c", scan + check], cwd=tmp_path, check=True)
     assert scan.count("\n") <= 10
 
-    h = torch.randn(2, 4, 256)
-    exec(backbone, given := {"mamba": mamba, "h": h, "prefixes": h[:, :3], "target": torch.arange(2), "token": h[:, 3]})
-    assert torch.allclose(given["y"], given["model"](h)[:, 3], atol=1e-4)
+    exec(backbone, given := {})
+    assert torch.allclose(given["next_y"], given["y"][given["target"], 3], atol=1e-4)
 
     exec(solver, given := {"fullwave": fullwave, "cell": cell, "stack": COARSE, "w": CELLS[:1], "freq_ghz": [20]})
     assert given["t"].shape == (1, 1) and set(given["everything"]) == {"t", "r", "t_cross", "r_cross", "lobes"}

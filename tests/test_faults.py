@@ -108,7 +108,10 @@ def test_killed_at_twenty_moments(whole, tmp_path):
 
 def test_ctrl_c(whole, copy):
     (copy / "lut.npz").unlink()
-    assert finish(copy, prepare=partial(stop_at, "lut.npz", "interrupt"))[::2] == (130, "decode.py: interrupted\n")
+    assert finish(copy, prepare=partial(stop_at, "lut.npz", "interrupt"))[::2] == (
+        130,
+        "decode.py: interrupted; to go on, run the same command again\n",
+    )
     assert not list(copy.glob("*.part")) and not (copy / "lut.npz").exists()
     assert redone(finish(copy)[1]) == ["decode"] and visible(copy) == visible(whole)
 

@@ -37,6 +37,12 @@ def test_the_table_holds_the_solvers_figures(run):
     assert np.allclose(np.loadtxt(run / "lut_cst.txt", skiprows=1), w * 0.0254)
 
 
+def test_the_run_ends_with_what_to_know_of_its_table(run, call):
+    printed, (rows, w) = call("pipeline.py", "--size", "smoke", "--dir", run), read(run / "lut.csv")
+    assert f"mean {rows['t2'].mean():.4f}, least {rows['t2'].min():.4f}. Leg lengths are in mil" in printed
+    assert f"{np.isin(w, [1, 2, 3]).any(1).sum()} of these cells have a leg shorter than the trace" in printed
+
+
 def test_polish_reaches_the_physical_limit(run, call, tmp_path):
     call("decode.py", "--dir", run, "--table", "--out", tmp_path / "lut.npz")
     gap = np.array(LIMIT) - read(tmp_path / "lut.csv")[0]["t2"][::6]
@@ -74,6 +80,7 @@ def test_raw_samples_and_prediction(run, call, tmp_path):
     ("command", "cause"),
     [
         ("decode.py --dir . --table --leg-min 40", "lut.npz exists"),
+        ("decode.py --dir . --phase 0 --leg-min 0.2 --unit mm", "only for --sweeps"),
         ("decode.py --dir . --table --raw", "--raw needs --out"),
         ("decode.py --dir . --phase 0 --out mine.npz", "would overwrite mine.csv"),
         ("decode.py --dir . --targets lut.csv --out lut.npz", "would overwrite lut.csv"),
@@ -181,7 +188,7 @@ def test_too_few_outside_results_are_not_taken_for_a_round(tmp_path, capsys):
     wait_for(path, tmp_path, 22, [])
     with pytest.raises(SystemExit):
         wait_for(path, tmp_path, 60, [])
-    assert "has 20 of 60 cells" in capsys.readouterr().out
+    assert "20 of the 60 cells" in capsys.readouterr().out
 
 
 def test_the_papers_recipe_over_a_band(tmp_path, call):
@@ -200,6 +207,7 @@ def test_the_papers_recipe_over_a_band(tmp_path, call):
         ("surrogate.py predict --model generator_cal.pt --cells cells.csv", "holds a generator"),
         ("surrogate.py predict --model surrogate.pt --cells cells.csv", "w2 = 81, outside 0..80 mil"),
         ("surrogate.py predict --model surrogate.pt --cells four.csv", "has 5 crosses"),
+        ("fullwave.py --cells lut_cst.txt", "lengths have no unit"),
         ("finetune.py --model surrogate.pt --data other.npz", "other.npz: belongs to another stack"),
         ("finetune.py --model surrogate.pt --data fullwave_1.npz cells_1.npz", "is from surrogate"),
         ("finetune.py --model surrogate.pt --data cells_1.npz", "solve its cells first"),
