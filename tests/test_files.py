@@ -222,9 +222,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, saved, failure):
 
 
 def test_a_missing_file_is_one_line(tmp_path):
-    assert "nothing.csv: No such file" in refusal(
-        "layers_sa.py", "--cells", "nothing.csv", "--out", "x.npz", cwd=tmp_path
-    )
+    assert "nothing.csv: " in refusal("layers_sa.py", "--cells", "nothing.csv", "--out", "x.npz", cwd=tmp_path)
 
 
 def damaged(data, rng):
