@@ -59,8 +59,8 @@ def verdict(stack: cell.Stack, designs: Designs, table: dict[str, Any], causes: 
     lines = [f"|T|^2: mean {table['t2'].mean():.4f}, least {table['t2'].min():.4f}. Leg lengths are in {stack.unit}."]
     lines += [f"{x}: median {np.median(table[x]):.3g}, most {table[x].max():.3g}" for x in table if "spread" in x]
     if slivers := ((designs.w > 0) & (designs.w < stack.cross.trace)).any(1).sum():
-        remedy = f"lens.py replaces them, and decode.py --leg-min {stack.cross.trace:g} avoids them"
-        lines.append(f"{slivers} of these cells have a leg shorter than the trace: {remedy}.")
+        remedy = f"lens.py replaces those, and decode.py --leg-min {stack.cross.trace:g} avoids them"
+        lines.append(f"A leg is shorter than the trace in {slivers} of these cells: {remedy}.")
     if missed_deg := sorted(set(designs.target_deg[np.array(causes) != ""])):
         lines.append(f"cannot be met, so the nearest cell is given: {', '.join(f'{x:g}' for x in missed_deg)} deg")
     return lines

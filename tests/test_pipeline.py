@@ -40,7 +40,7 @@ def test_the_table_holds_the_solvers_figures(run):
 def test_the_run_ends_with_what_to_know_of_its_table(run, call):
     printed, (rows, w) = call("pipeline.py", "--size", "smoke", "--dir", run), read(run / "lut.csv")
     assert f"mean {rows['t2'].mean():.4f}, least {rows['t2'].min():.4f}. Leg lengths are in mil" in printed
-    assert f"{np.isin(w, [1, 2, 3]).any(1).sum()} of these cells have a leg shorter than the trace" in printed
+    assert f"shorter than the trace in {np.isin(w, [1, 2, 3]).any(1).sum()} of these cells" in printed
 
 
 def test_polish_reaches_the_physical_limit(run, call, tmp_path):
