@@ -18,6 +18,14 @@ layer = [{ thickness = 0.05, eps_r = 3 }, { copper = "cross" }, { thickness = 1.
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """Most tests keep one core busy, so two files run at a time where pytest-xdist is installed. `-n 0` undoes that."""
+    if getattr(config.option, "numprocesses", 0) is None and not hasattr(config, "workerinput"):
+        config.option.numprocesses, config.option.dist = 2, "loadfile"
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     os.environ["METAMAMBA_CACHE"] = os.environ.get("METAMAMBA_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
