@@ -322,13 +322,12 @@ def save_response(
 
 def summary(path: File, freq_ghz: NDArray, t: NDArray) -> str:
     """What to print of the response file just written: its size, after its responses if they are few."""
-    lines = [
-        f"cell {n + 1}, {freq_ghz[f]:g} GHz: |T|^2 = {abs(x) ** 2:.4f}, phase {phase_deg(x):.2f} deg\n"
-        for (n, f), x in np.ndenumerate(t if t.size <= 24 else [])
-    ]
-    return (
-        "".join(lines) + f"{path}: t of {len(t):,} x {len(freq_ghz)} (cell, freq), best |T|^2 = {abs(t).max() ** 2:.3f}"
-    )
+    lines = []
+    if t.size <= 24:
+        for (n, f), x in np.ndenumerate(t):
+            lines.append(f"cell {n + 1}, {freq_ghz[f]:g} GHz: |T|^2 = {abs(x) ** 2:.4f}, phase {phase_deg(x):.2f} deg")
+    lines.append(f"{path}: t of {len(t):,} x {len(freq_ghz)} (cell, freq), best |T|^2 = {abs(t).max() ** 2:.3f}")
+    return "\n".join(lines)
 
 
 def load_response(path: File, expected: Stack | None = None) -> Response:

@@ -122,11 +122,15 @@ def stepper(model: nn.Module, loss: Callable[[], Tensor], optimisers: list[Optim
     return replay
 
 
+def resume_path(out: store.File) -> Path:
+    return Path(f"{out}.resume")
+
+
 class Checkpoint:
     """Unfinished training towards the file `out`. Only the same `job`, its inputs and options, takes it up."""
 
     def __init__(self, out: store.File, job: store.Meta) -> None:
-        self.path, self.job, self.began = f"{out}.resume", job, time.monotonic()
+        self.path, self.job, self.began = resume_path(out), job, time.monotonic()
 
     def seconds(self) -> float:
         """The time spent on the job, earlier runs included."""
@@ -166,7 +170,7 @@ def fit(
     """
     step, judge = stepper(model, loss, optimisers), torch.no_grad()(validate) if validate else None
     weights, saved_at = list(model.state_dict().values()), time.monotonic()
-    kept = deepcopy(weights) if judge else weights
+    kept = deepcopy(weights) if judge else []
     state = weights + kept + [x for optimiser in optimisers for s in optimiser.state.values() for x in s.values()]
     counters: list[Any] = [0, judge() if judge else 0, 0, 0]
     first, best, stale, cuts = checkpoint.read(state, counters) if checkpoint else counters
@@ -198,7 +202,7 @@ def fit(
 def save(path: store.File, model: nn.Module, inputs: Iterable[store.File | None], **facts: Any) -> None:
     """Write a finished model, with the `facts` that rebuild it, and drop the checkpoint that led there."""
     store.save_model(path, store.provenance(inputs, **facts), model.state_dict())
-    Path(f"{path}.resume").unlink(missing_ok=True)
+    resume_path(path).unlink(missing_ok=True)
 
 
 def restore(model: Any, weights: dict[str, Tensor], path: store.File) -> Any:
