@@ -1,30 +1,28 @@
-"""The unit cell: its stack (read from a TOML file, or the paper's), its copper, and files of cells and responses.
+"""The unit cell: a stack of Jerusalem crosses and dielectric slabs (Fig. 1), and its TOML file.
 
-Lengths are in the stack's unit. A cell is its leg lengths w (layer,), from the lit side. Responses use exp(-iwt):
-t runs from the top face to the bottom face, r is referred to the top face, and delay is positive phase.
+Lengths are in the stack's unit. A cell is its leg lengths w (layer,), from the incident side.
 """
 
 import json
 import math
-import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-import store
-from store import BadInput, File, Meta
+from common import files
+from common.errors import BadInput
+from common.files import File
+from common.meta import Json
 
-C_MM_GHZ = 299.792458
+C_MM_GHZ = 299.792458  # the speed of light
+COPPER_S_PER_M = 5.8e7
 MM_PER_UNIT = {"mm": 1.0, "mil": 0.0254}
-MAX_CELLS = 10_000_000
-MAX_RESPONSES = 25_000_000  # cells x frequencies in one file
-FREQ_GHZ = store.within(0.001, 10_000)
-Rect = tuple[float, float, float, float]  # x0, y0, x1, y1 about the cell centre
+MAX_FREQ_GHZ = 10_000
+Rect = tuple[float, float, float, float]  # x0, y0, x1, y1 about the cell's centre
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,9 @@ class Slab:
 
 @dataclass(frozen=True)
 class Sheet:
-    kind: str = "cross"  # "cross" takes the next leg length; "copper" is `rects`; "opening" is all but `rects`
+    """A "cross" takes the next leg length; "copper" is `rects`; "opening" is all but `rects`."""
+
+    kind: Literal["cross", "copper", "opening"] = "cross"
     rects: tuple[Rect, ...] = ()
     sheet_ohm: float = 0.0  # ohm per square, beside the copper's own loss
 
@@ -66,86 +66,166 @@ class Stack:
         return MM_PER_UNIT[self.unit]
 
     @property
+    def sheets(self) -> list[Sheet]:
+        return [layer for layer in self.layers if isinstance(layer, Sheet)]
+
+    @property
+    def slabs(self) -> list[Slab]:
+        return [layer for layer in self.layers if isinstance(layer, Slab)]
+
+    @property
     def depth(self) -> int:
-        """The number of crosses, which is the length of a cell."""
-        return sum(isinstance(layer, Sheet) and layer.kind == "cross" for layer in self.layers)
+        """The number of crosses, which is the paper's N and the length of a cell."""
+        return sum(sheet.kind == "cross" for sheet in self.sheets)
 
     @property
     def legs(self) -> NDArray:
-        """The leg lengths (token,) that designs are made of."""
+        """The leg lengths (token,) that designs are made of: the vocabulary V of eq. 1."""
         assert self.cross
-        count = int((self.cross.leg_max - self.cross.leg_min) / self.cross.leg_step + 1e-6) + 1
-        return np.round(self.cross.leg_min + self.cross.leg_step * np.arange(count), 9)
+        steps = (self.cross.leg_max - self.cross.leg_min) / self.cross.leg_step
+        tokens = np.arange(int(steps + 1e-6) + 1)
+        return np.round(self.cross.leg_min + self.cross.leg_step * tokens, 9)
 
     @property
     def spacing(self) -> float:
         """The least distance between two sheets of copper."""
         depths = np.cumsum([getattr(layer, "thickness", 0.0) for layer in self.layers])
-        return np.diff(depths[[isinstance(layer, Sheet) for layer in self.layers]]).min(initial=math.inf)
+        is_sheet = [isinstance(layer, Sheet) for layer in self.layers]
+        return np.diff(depths[is_sheet]).min(initial=math.inf)
 
     def tokens(self, w: NDArray) -> NDArray:
         """The index of each length's nearest entry in `legs`."""
         legs = self.legs
         return np.searchsorted((legs[1:] + legs[:-1]) / 2, w)
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> Json:
         """The contents of this stack's file: parse_stack is the inverse."""
-
-        def entry(layer: Sheet | Slab) -> dict[str, Any]:
-            if isinstance(layer, Slab):
-                return asdict(layer)
-            shape = {"copper": "cross"} if layer.kind == "cross" else {layer.kind: [list(r) for r in layer.rects]}
-            return {**shape, "sheet_ohm": layer.sheet_ohm}
-
-        top = {key: value for key, value in asdict(self).items() if value is not None and key != "layers"}
-        return {**top, "period": list(self.period), "layer": [entry(layer) for layer in self.layers]}
+        table = asdict(self)
+        table["period"] = list(self.period)
+        table["layer"] = [layer_as_dict(layer) for layer in self.layers]
+        del table["layers"]
+        if self.cross is None:
+            del table["cross"]
+        return table
 
 
-# Nissan et al., Table I. The copper inside the bond films counts from its mid-plane, hence 31.65 and 30.35 mil.
+def layer_as_dict(layer: Sheet | Slab) -> Json:
+    if isinstance(layer, Slab):
+        return asdict(layer)
+    if layer.kind == "cross":
+        return {"copper": "cross", "sheet_ohm": layer.sheet_ohm}
+    return {layer.kind: [list(rect) for rect in layer.rects], "sheet_ohm": layer.sheet_ohm}
+
+
+# Nissan et al., Table I. Copper inside a bond film counts from its mid-plane, hence the outer
+# slabs' 31.65 and 30.35 mil.
 PAPER = Stack(
     unit="mil",
     freq_ghz=20.0,
     period=(120.448, 120.448),
     copper_thickness=0.709,
-    conductivity=5.8e7,
+    conductivity=COPPER_S_PER_M,
     cross=Cross(trace=4.0, gap=4.0, leg_min=0.0, leg_max=80.0, leg_step=1.0),
-    layers=(*(x for mil in (31.65, 32.0, 32.0, 30.35) for x in (Sheet(), Slab(mil, 3.0, 0.001))), Sheet()),
+    layers=(
+        Sheet(),
+        Slab(31.65, eps_r=3.0, tan_delta=0.001),
+        Sheet(),
+        Slab(32.0, eps_r=3.0, tan_delta=0.001),
+        Sheet(),
+        Slab(32.0, eps_r=3.0, tan_delta=0.001),
+        Sheet(),
+        Slab(30.35, eps_r=3.0, tan_delta=0.001),
+        Sheet(),
+    ),
 )
 
 
 def cross_rects(stack: Stack, w: float) -> tuple[Rect, ...]:
     """The copper of a Jerusalem cross whose four caps have the full length w."""
     assert stack.cross
-    trace, half = stack.cross.trace, stack.cross.trace / 2
-    x, y = ((period - stack.cross.gap) / 2 for period in stack.period)
-    arms = ((trace - x, -half, x - trace, half), (-half, trace - y, half, y - trace))
-    x_caps = ((-x, -w / 2, trace - x, w / 2), (x - trace, -w / 2, x, w / 2))
-    y_caps = ((-w / 2, -y, w / 2, trace - y), (-w / 2, y - trace, w / 2, y))
-    return arms + x_caps + y_caps if w > 0 else arms
+    trace = stack.cross.trace
+    x, y = ((period - stack.cross.gap) / 2 for period in stack.period)  # the caps' outer edges
+    arms = (
+        (trace - x, -trace / 2, x - trace, trace / 2),
+        (-trace / 2, trace - y, trace / 2, y - trace),
+    )
+    caps = (
+        (-x, -w / 2, trace - x, w / 2),
+        (x - trace, -w / 2, x, w / 2),
+        (-w / 2, -y, w / 2, trace - y),
+        (-w / 2, y - trace, w / 2, y),
+    )
+    return arms + caps if w > 0 else arms
 
 
-def entries(table: Any, where: str, needs: str, may: str = "") -> dict[str, Any]:
-    """A TOML table with lower-case keys: all of `needs`, any of `may`, nothing else."""
+def check_design(stack: Stack, where: File, freq_ghz: NDArray) -> None:
+    """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
+    if not 2 <= stack.depth <= 9 or len(stack.sheets) > stack.depth:
+        needs = '2 to 9 layers of copper = "cross" and no other'
+        raise BadInput(f"{where}: a design needs {needs}, not {stack.depth}")
+    if len(freq_ghz) > 201:
+        raise BadInput(f"{where}: {len(freq_ghz):,} frequencies are over a design's limit of 201")
+    assert stack.cross
+    if not 9 <= len(stack.legs) <= 512:
+        raise BadInput(f"{where}: leg_step = {stack.cross.leg_step:g} must give 9 to 512 lengths")
+    if stack.period[0] != stack.period[1]:
+        cause = "would suit one polarisation only; make it square"
+        raise BadInput(f"{where}: period = {list(stack.period)} {cause}")
+    if stack.period[0] * stack.mm * freq_ghz.max() >= C_MM_GHZ:
+        cause = f"lets grating lobes through at {freq_ghz.max():g} GHz"
+        raise BadInput(f"{where}: period = {stack.period[0]:g} {cause}")
+
+
+# The stack file. `where` names the file and the place in it, for refusals.
+
+
+def entries(table: object, where: str, needed: str, optional: str = "") -> Json:
+    """A TOML table in lower case, with all `needed` keys, any `optional` ones and no other."""
     if not isinstance(table, dict):
         raise BadInput(f"{where}: {table!r} is not a table of keys")
-    lower = {key.lower(): value.lower() if isinstance(value, str) else value for key, value in table.items()}
-    known = (needs + " " + may).split()
+    lower = {key.lower(): x.lower() if isinstance(x, str) else x for key, x in table.items()}
     if len(lower) < len(table):
         raise BadInput(f"{where}: a key stands twice among {', '.join(table)}")
-    if unknown := [key for key in lower if key not in known]:
-        raise BadInput(f"{where}: unknown key {unknown[0]} = {lower[unknown[0]]!r}; known are {', '.join(known)}")
-    if missing := [key for key in needs.split() if key not in lower]:
-        raise BadInput(f"{where}: {missing[0]} is missing")
+    known = needed.split() + optional.split()
+    for key, value in lower.items():
+        if key not in known:
+            raise BadInput(f"{where}: unknown key {key} = {value!r}; known are {', '.join(known)}")
+    for key in needed.split():
+        if key not in lower:
+            raise BadInput(f"{where}: {key} is missing")
     return lower
 
 
-def quantity(value: Any, where: str, key: str, low: float = 1e-6, high: float = 1e6) -> float:
+def quantity(value: object, where: str, key: str, low: float = 1e-6, high: float = 1e6) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
         raise BadInput(f"{where}: {key} = {value!r} must be a number from {low:g} to {high:g}")
     return float(value)
 
 
-def parse_layer(table: Any, where: str, period: tuple[float, float]) -> Sheet | Slab:
+def parse_rects(
+    shape: object, where: str, kind: str, period: tuple[float, float]
+) -> tuple[Rect, ...]:
+    if not isinstance(shape, list) or not all(isinstance(x, list) and len(x) == 4 for x in shape):
+        wanted = '[[x0, y0, x1, y1], ...], or copper = "cross"'
+        raise BadInput(f"{where}: {kind} = {shape!r} must be {wanted}")
+    coordinates = {str(x) for rect in shape for x in rect}
+    if len(shape) > 10_000 or len(coordinates) > 500:
+        limit = "10,000, on 500 different coordinates"
+        raise BadInput(f"{where}: {len(shape):,} rectangles are over the limit of {limit}")
+    edges = [size / 2 * (1 + 1e-9) for size in (*period, *period)]
+    rects = []
+    for rect in shape:
+        x0, y0, x1, y1 = (
+            quantity(x, where, f"{kind} {rect}", -edge, edge)
+            for x, edge in zip(rect, edges, strict=True)
+        )
+        if x0 >= x1 or y0 >= y1:
+            raise BadInput(f"{where}: {kind} {rect} needs x0 < x1 and y0 < y1")
+        rects.append((x0, y0, x1, y1))
+    return tuple(rects)
+
+
+def parse_layer(table: object, where: str, period: tuple[float, float]) -> Sheet | Slab:
     keys = entries(table, where, "", "copper opening sheet_ohm thickness eps_r tan_delta")
     if "copper" not in keys and "opening" not in keys:
         keys = entries(table, where, "thickness eps_r", "tan_delta")
@@ -154,64 +234,67 @@ def parse_layer(table: Any, where: str, period: tuple[float, float]) -> Sheet | 
             quantity(keys["eps_r"], where, "eps_r", 1, 1000),
             quantity(keys.get("tan_delta", 0), where, "tan_delta", 0, 10),
         )
-    kind = "copper" if "copper" in keys else "opening"
+    kind: Literal["copper", "opening"] = "copper" if "copper" in keys else "opening"
     shape = entries(table, where, kind, "sheet_ohm")[kind]
     sheet_ohm = quantity(keys.get("sheet_ohm", 0), where, "sheet_ohm", 0)
     if kind == "copper" and shape == "cross":
         return Sheet("cross", (), sheet_ohm)
-    if not isinstance(shape, list) or not all(isinstance(rect, list) and len(rect) == 4 for rect in shape):
-        raise BadInput(f'{where}: {kind} = {shape!r} must be [[x0, y0, x1, y1], ...], or copper = "cross"')
-    if len(shape) > 10_000 or len({str(x) for rect in shape for x in rect}) > 500:
-        raise BadInput(f"{where}: {len(shape):,} rectangles are over the limit of 10,000, on 500 different coordinates")
-    rects = []
-    for rect in shape:
-        edges = [(size / 2) * (1 + 1e-9) for size in period * 2]
-        x0, y0, x1, y1 = (quantity(x, where, f"{kind} {rect}", -e, e) for x, e in zip(rect, edges, strict=True))
-        if x0 >= x1 or y0 >= y1:
-            raise BadInput(f"{where}: {kind} {rect} needs x0 < x1 and y0 < y1")
-        rects.append((x0, y0, x1, y1))
-    return Sheet(kind, tuple(rects), sheet_ohm)
+    return Sheet(kind, parse_rects(shape, where, kind, period), sheet_ohm)
 
 
-def parse_cross(table: Any, where: str, period: tuple[float, float]) -> Cross:
+def parse_layers(
+    tables: object, where: str, period: tuple[float, float]
+) -> tuple[Sheet | Slab, ...]:
+    if not isinstance(tables, list) or not 1 <= len(tables) <= 100:
+        raise BadInput(f"{where}: a stack needs 1 to 100 [[layer]] tables")
+    layers = [parse_layer(x, f"{where}, layer {n}", period) for n, x in enumerate(tables, 1)]
+    for n in range(1, len(layers)):
+        if isinstance(layers[n - 1], Sheet) and isinstance(layers[n], Sheet):
+            remedy = "put a dielectric between them"
+            raise BadInput(f"{where}: the copper of layers {n} and {n + 1} overlaps; {remedy}")
+    return tuple(layers)
+
+
+def parse_cross(table: object, where: str, period: float) -> Cross:
     keys = entries(table, where, "trace gap leg_min leg_max leg_step")
-    cross = Cross(**{key: quantity(x, where, key, 0 if key == "leg_min" else 1e-6) for key, x in keys.items()})
-    room = min(period) - cross.gap - 2 * cross.trace
-    if room <= cross.trace:
-        raise BadInput(f"{where}: trace = {cross.trace:g} and gap = {cross.gap:g} overlap in period {min(period):g}")
-    if cross.leg_max >= room - 1e-9:
-        raise BadInput(f"{where}: leg_max = {cross.leg_max:g} overlaps the next cap, which it touches at {room:g}")
-    if cross.leg_min > cross.leg_max:
-        raise BadInput(f"{where}: leg_min = {cross.leg_min:g} is above leg_max = {cross.leg_max:g}")
-    if cross.leg_max - cross.leg_min > 100_000 * cross.leg_step:
-        raise BadInput(f"{where}: leg_step = {cross.leg_step:g} gives over 100,000 lengths")
-    return cross
+    trace = quantity(keys["trace"], where, "trace")
+    gap = quantity(keys["gap"], where, "gap")
+    leg_min = quantity(keys["leg_min"], where, "leg_min", 0)
+    leg_max = quantity(keys["leg_max"], where, "leg_max")
+    leg_step = quantity(keys["leg_step"], where, "leg_step")
+    room = period - gap - 2 * trace  # between the inner edges of opposite caps
+    if room <= trace:
+        values = f"trace = {trace:g} and gap = {gap:g}"
+        raise BadInput(f"{where}: {values} overlap in period {period:g}")
+    if leg_max >= room - 1e-9:
+        cause = f"overlaps the next cap, which it touches at {room:g}"
+        raise BadInput(f"{where}: leg_max = {leg_max:g} {cause}")
+    if leg_min > leg_max:
+        raise BadInput(f"{where}: leg_min = {leg_min:g} is above leg_max = {leg_max:g}")
+    if leg_max - leg_min > 100_000 * leg_step:
+        raise BadInput(f"{where}: leg_step = {leg_step:g} gives over 100,000 lengths")
+    return Cross(trace, gap, leg_min, leg_max, leg_step)
 
 
-def parse_stack(table: Any, where: str) -> Stack:
+def parse_stack(table: object, where: str) -> Stack:
     keys = entries(table, where, "unit freq_ghz period layer", "copper_thickness conductivity cross")
     if keys["unit"] not in list(MM_PER_UNIT):
         raise BadInput(f'{where}: unit = {keys["unit"]!r} must be "mm" or "mil"')
-    pair = keys["period"] if isinstance(keys["period"], list) and len(keys["period"]) == 2 else [keys["period"]] * 2
-    period = (quantity(pair[0], where, "period"), quantity(pair[1], where, "period"))
-    if not isinstance(keys["layer"], list) or not 1 <= len(keys["layer"]) <= 100:
-        raise BadInput(f"{where}: a stack needs 1 to 100 [[layer]] tables")
-    layers = tuple(parse_layer(x, f"{where}, layer {n}", period) for n, x in enumerate(keys["layer"], 1))
-    for n in range(1, len(layers)):
-        if isinstance(layers[n - 1], Sheet) and isinstance(layers[n], Sheet):
-            raise BadInput(f"{where}: the copper of layers {n} and {n + 1} overlaps; put a dielectric between them")
-    thickness = quantity(keys.get("copper_thickness", 0), where, "copper_thickness", 0, min(period) / 10)
-    stack = Stack(
-        unit=keys["unit"],
-        freq_ghz=quantity(keys["freq_ghz"], where, "freq_ghz", 0.001, 10_000),
-        period=period,
-        copper_thickness=thickness,
-        conductivity=quantity(keys.get("conductivity", 5.8e7 if thickness else 0), where, "conductivity", 0, 1e30),
-        cross=parse_cross(keys["cross"], f"{where}, cross", period) if "cross" in keys else None,
-        layers=layers,
-    )
-    if stack.depth and not stack.cross:
-        raise BadInput(f'{where}: copper = "cross" needs cross = {{ trace, gap, leg_min, leg_max, leg_step }}')
+    freq_ghz = quantity(keys["freq_ghz"], where, "freq_ghz", 0.001, MAX_FREQ_GHZ)
+    sides = keys["period"]
+    if not isinstance(sides, list) or len(sides) != 2:
+        sides = [sides, sides]
+    period = (quantity(sides[0], where, "period"), quantity(sides[1], where, "period"))
+    layers = parse_layers(keys["layer"], where, period)
+    thickest = min(period) / 10
+    thickness = quantity(keys.get("copper_thickness", 0), where, "copper_thickness", 0, thickest)
+    keys.setdefault("conductivity", COPPER_S_PER_M if thickness else 0)
+    conductivity = quantity(keys["conductivity"], where, "conductivity", 0, 1e30)
+    cross = parse_cross(keys["cross"], f"{where}, cross", min(period)) if "cross" in keys else None
+    stack = Stack(str(keys["unit"]), freq_ghz, period, thickness, conductivity, cross, layers)
+    if stack.depth and not cross:
+        needs = "cross = { trace, gap, leg_min, leg_max, leg_step }"
+        raise BadInput(f'{where}: copper = "cross" needs {needs}')
     return stack
 
 
@@ -219,32 +302,52 @@ def load_stack(path: File | None) -> Stack:
     """The stack of a TOML file, or the paper's for None."""
     if path is None:
         return PAPER
-    text = store.read_text(path)
+    text = files.read_text(path)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}: not TOML (key = value, decimal points, words in quotes): {error}") from error
+        form = "key = value, decimal points, words in quotes"
+        raise BadInput(f"{path}: not TOML ({form}): {error}") from error
     return parse_stack(table, str(path))
 
 
-def add_options(parser: store.Parser) -> None:
-    parser.add_argument("--stack", help="stack file (default: the paper's board)")
-    parser.add_argument("--freq-ghz", type=FREQ_GHZ, nargs="+", help="default: the stack's frequency")
+def difference(stack: Stack, other: Stack) -> str:
+    """The first entry in which two unequal stacks differ, as "key = this, not that"."""
+    for layer, other_layer in zip(stack.layers, other.layers, strict=False):
+        if layer != other_layer and stack.unit == other.unit:
+            this, that = (json.dumps(layer_as_dict(x)) for x in (layer, other_layer))
+            return f"layer = {this}, not {that}"
+    these = {**stack.as_dict(), "layer": f"{len(stack.layers)} layers"}
+    those = {**other.as_dict(), "layer": f"{len(other.layers)} layers"}
+    key = next(key for key in those | these if these.get(key) != those.get(key))
+    return f"{key} = {json.dumps(these.get(key))}, not {json.dumps(those.get(key))}"
 
 
-def stack_of(path: File, meta: Meta, expected: Stack | None = None) -> Stack:
-    """The stack that a file was made for, which must be `expected` if that is given."""
+def stack_of(path: File, meta: Mapping[str, object], expected: Stack | None = None) -> Stack:
+    """The stack that a stored file was made for, which must be `expected` if that is given."""
     if "stack" not in meta:
         raise BadInput(f"{path}: does not say which stack it belongs to")
     stack = parse_stack(meta["stack"], str(path))
     if expected and stack != expected:
-        ours, theirs = expected.as_dict(), stack.as_dict()
-        key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
-        a, b = theirs.get(key, []), ours.get(key, [])
-        if key == "layer":
-            a, b = next(((x, y) for x, y in zip(a, b, strict=False) if x != y), (f"{len(a)} layers", f"{len(b)}"))
-        raise BadInput(f"{path}: belongs to another stack: it has {key} = {json.dumps(a)}, not {json.dumps(b)}")
+        raise BadInput(f"{path}: belongs to another stack: it has {difference(stack, expected)}")
     return stack
+
+
+# OLD API: removed once every caller is rebuilt.
+# ruff: noqa
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+from numpy.typing import ArrayLike
+import store
+from store import Meta
+MAX_CELLS = 10_000_000
+MAX_RESPONSES = 25_000_000
+FREQ_GHZ = store.within(0.001, 10_000)
+def add_options(parser: store.Parser) -> None:
+    parser.add_argument("--stack", help="stack file (default: the paper's board)")
+    parser.add_argument("--freq-ghz", type=FREQ_GHZ, nargs="+", help="default: the stack's frequency")
 
 
 def check_cells(where: File, stack: Stack, w: NDArray) -> NDArray:
@@ -281,21 +384,6 @@ def read_cells(path: File, stack: Stack) -> NDArray:
     if found != leg_names(stack.depth):
         raise BadInput(f"{path}: has the columns {', '.join(found)}, and the stack has {stack.depth} crosses")
     return check_cells(path, stack, store.columns(path, header, rows, found))
-
-
-def check_design(stack: Stack, where: File, freq_ghz: NDArray) -> None:
-    """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
-    if not 2 <= stack.depth <= 9 or any(isinstance(x, Sheet) and x.kind != "cross" for x in stack.layers):
-        raise BadInput(f'{where}: a design needs 2 to 9 layers of copper = "cross" and no other, not {stack.depth}')
-    if len(freq_ghz) > 201:
-        raise BadInput(f"{where}: {len(freq_ghz):,} frequencies are over a design's limit of 201")
-    assert stack.cross
-    if not 8 - 1e-6 <= (stack.cross.leg_max - stack.cross.leg_min) / stack.cross.leg_step < 512:
-        raise BadInput(f"{where}: leg_step = {stack.cross.leg_step:g} must give 9 to 512 lengths")
-    if stack.period[0] != stack.period[1]:
-        raise BadInput(f"{where}: period = {list(stack.period)} would suit one polarisation only; make it square")
-    if stack.period[0] * stack.mm * freq_ghz.max() >= C_MM_GHZ:
-        raise BadInput(f"{where}: period = {stack.period[0]:g} lets grating lobes through at {freq_ghz.max():g} GHz")
 
 
 def check_size(cells: int, freqs: int) -> None:

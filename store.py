@@ -30,8 +30,7 @@ File = str | Path
 Meta = dict[str, Any]
 
 
-class BadInput(ValueError):
-    """Something the user can put right. The message names the file, the value and the cause."""
+from common.errors import BadInput
 
 
 class Parser(ArgumentParser):

@@ -1,0 +1,1 @@
+"""What the steps share and the paper does not discuss: files, options, devices and plots."""
