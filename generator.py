@@ -1,107 +1,54 @@
-"""Steps (ii) and (iv): let the surrogate label a corpus, and train the autoregressive Mamba generator on it.
+"""Steps (ii) and (iv): train the AR-Mamba generator on cells that the surrogate labels (Fig. 4).
 
     python generator.py --surrogate surrogate_cal.pt --corpus corpus_cal.npz --out generator_cal.pt
 
-The generator learns p(w | t) one layer at a time, from the lit side. It follows the surrogate's recipe: the paper's
-corpus is uniform over all cells; the default one holds mostly efficient cells, at every phase and up to the limit.
+The generator is p(W | S*) of eq. 4, one layer at a time from the incident side. Its corpus is
+D_Aug in step (ii) and D_AugFT in step (iv). It follows the surrogate's recipe: this file has the
+paper's corpus and network, and circuit/generator.py those of the default recipe.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
-from numpy.random import Generator as Rng
+from einops import rearrange
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 import cell
-import circuit
-import search
-import store
+import layers_sa
 import surrogate
 import train
 from cell import Stack
-from mamba import Backbone
+from common import cells, checkpoints, cli, device, phases, responses
+from common.files import File
+from common.meta import BackboneSizes, NetworkMeta
+from common.networks import CPU_CELLS, Generator, Surrogate
+from common.optimisers import adamw
+from common.responses import Response
+from common.resume import Resume
+from common.sizes import SIZES
 
-BACKBONES = {**surrogate.BACKBONES, "small": {"width": 64, "layers": 2, "state": 16, "head_dim": 32, "mlp": 96}}
-CORPUS = {"smoke": 4096, "small": 500_000, "full": 2**21}  # cells labelled
-TRAINING = {"smoke": (64, 1e-2, 60), "small": (256, 1.5e-2, 6000), "full": (1024, 2e-3, 30_000)}  # batch, rate, steps
-
-
-class Generator(nn.Module):
-    """A subclass says how the target t and the tokens enter the backbone, and how logits leave it."""
-
-    recipe: str
-    meta: store.Meta
-    prompt: Any
-    embed: Any
-    logits: Any
-
-    def __init__(self, stack: Stack, backbone: dict[str, Any]) -> None:
-        super().__init__()
-        self.stack = stack
-        self.backbone = Backbone(**backbone, eps=1e-4, rescale=True)
-        self.reach = nn.Buffer(torch.ones(360))  # the corpus's best |T|^2 in each degree of phase
-
-    def forward(self, t: Tensor, tokens: Tensor) -> Tensor:
-        """Teacher forcing: complex t (cell,), tokens (cell, layer) -> logits (cell, layer, token)."""
-        prompt = self.prompt(t)
-        h = torch.cat([prompt, self.embed(tokens[:, :-1], 0, prompt)], 1)
-        with train.reduced(h):
-            h = self.backbone(h)
-        return self.logits(h[:, -tokens.shape[1] :].float())
-
-    def loss(self, tokens: Tensor, t: Tensor) -> Tensor:
-        return F.cross_entropy(self(t, tokens).flatten(0, 1), tokens.flatten())
-
-    @torch.no_grad()
-    def sample(
-        self, t: NDArray, samples: int, top_k: int = 20, top_p: float = 1.0, limits: NDArray | None = None
-    ) -> NDArray:
-        """`samples` cells for each target t (target,), as w (target, sample, layer). top_k = 1 is greedy.
-
-        `limits` (layer, 2) holds the least and greatest leg length that each layer may draw.
-        """
-        legs, device, drawn = self.stack.legs, self.reach.device, []
-        low, high = np.tile(legs[[0, -1]], (self.stack.depth, 1)).T if limits is None else limits.T
-        banned = torch.tensor((legs < low[:, None]) | (legs > high[:, None]), device=device)
-        targets = torch.as_tensor(t).to(torch.cfloat).to(device)
-        for rows in torch.arange(len(t) * samples, device=device).split(2**16 if targets.is_cuda else 2**11):
-            used, target = (rows // samples).unique_consecutive(return_inverse=True)
-            prompt = self.prompt(targets[used])
-            with train.reduced(prompt):
-                h, cache = self.backbone.prefill(prompt, target, self.stack.depth - 1)
-            h, prompt, tokens = h[target], prompt[target], []
-            for layer in range(self.stack.depth):
-                tokens.append(pick(self.logits(h.float()).masked_fill(banned[layer], -torch.inf), top_k, top_p))
-                if layer < self.stack.depth - 1:
-                    h = self.embed(tokens[-1], layer, prompt)[:, 0]
-                    with train.reduced(h):
-                        h = self.backbone.step(h, cache)
-            drawn.append(torch.cat(tokens, 1).cpu())
-        return legs[torch.cat(drawn).numpy()].reshape(len(t), samples, -1)
+VALIDATION_CELLS = 1024
+Pick = Callable[[Tensor, int], Tensor]  # logits (sample, vocabulary), layer -> tokens (sample, 1)
 
 
-def pick(logits: Tensor, top_k: int, top_p: float) -> Tensor:
-    """One token (sample, 1) from the top_k likeliest, and from the fewest of those that hold top_p of them."""
-    logits, tokens = logits.topk(min(top_k, logits.shape[1]))
-    p = logits.softmax(1)
-    running = (p * (p.cumsum(1) - p < top_p)).cumsum(1)
-    return tokens.gather(1, (running < torch.rand_like(p[:, :1]) * running[:, -1:]).sum(1, keepdim=True))
-
-
-class PaperGenerator(Generator):
-    """Three tokens of prompt, and one table of embeddings that is also the output layer."""
+class ARMamba(Generator):
+    """Tables IX and XI. S* is three tokens, and the table of embeddings is also the output layer."""
 
     recipe = "paper"
+    headroom = 1.1  # a uniform corpus stops short of the physical limit
 
-    def __init__(self, stack: Stack, backbone: dict[str, Any]) -> None:
-        super().__init__(stack, backbone)
-        self.condition, self.norm = nn.Linear(1, backbone["width"]), nn.RMSNorm(backbone["width"], 1e-4)
-        self.table = nn.Parameter(0.02 * torch.randn(len(stack.legs), backbone["width"]))
+    def __init__(self, stack: Stack, sizes: BackboneSizes) -> None:
+        super().__init__(stack, sizes)
+        width = sizes["width"]
+        self.condition = nn.Linear(1, width)
         nn.init.zeros_(self.condition.bias)
+        self.norm = nn.RMSNorm(width, 1e-4)
+        self.table = nn.Parameter(0.02 * torch.randn(len(stack.legs), width))
 
     def prompt(self, t: Tensor) -> Tensor:
         return self.norm(self.condition(surrogate.encode(t)[..., None]))
@@ -113,109 +60,152 @@ class PaperGenerator(Generator):
         return h @ self.table.T
 
 
-class SmoothGenerator(Generator):
-    """The target joins every token, and embeddings and logits are smooth in the leg length, so that neighbouring
-    lengths need not be learned apart. |T|^2 enters as its shortfall from the best at that phase."""
-
-    recipe = "default"
-
-    def __init__(self, stack: Stack, backbone: dict[str, Any]) -> None:
-        super().__init__(stack, backbone)
-        width, warped = backbone["width"], circuit.warp(torch.linspace(0, 1, len(stack.legs)))
-        self.orders = nn.Buffer(torch.arange(1.0, 25))
-        self.basis = nn.Buffer(torch.cos(torch.pi * warped[:, None] * self.orders))  # (token, 24)
-        self.condition = nn.Sequential(nn.Linear(15, 96), nn.SiLU(), nn.Linear(96, width))
-        self.embeddings = nn.Parameter(0.5 * torch.randn(stack.depth - 1, 10, width))
-        self.position = nn.Parameter(0.3 * torch.randn(stack.depth - 1, width))
-        self.head = nn.Linear(width, 24)
-        self.head.weight.data *= 0.1
-
-    def prompt(self, t: Tensor) -> Tensor:
-        turns, t2 = t.angle()[:, None] * self.orders[:6], t.abs()[:, None] ** 2
-        short = (1 - t2 / self.reach[turns[:, :1].rad2deg().round().long() % 360]).clamp(min=0)
-        waves = [2 * wave(turns) / self.orders[:6] for wave in (torch.sin, torch.cos)]
-        return self.condition(torch.cat([*waves, 3 * short.sqrt() - 1, (short + 0.01).log() + 3, t2], 1))[:, None]
-
-    def embed(self, tokens: Tensor, layer: int, prompt: Tensor) -> Tensor:
-        """tokens (cell, n) of the n layers from `layer` on -> (cell, n, width)"""
-        layers = slice(layer, layer + tokens.shape[1])
-        smooth = (self.basis[:, :10] * 2 / self.orders[:10])[tokens]
-        return torch.einsum("bnk,nkd->bnd", smooth, self.embeddings[layers]) + self.position[layers] + prompt
-
-    def logits(self, h: Tensor) -> Tensor:
-        return self.head(h) @ self.basis.T
+def teacher_forced(model: Generator, tokens: Tensor, t: Tensor) -> Tensor:
+    """The logits (cell, layer, vocabulary) of each W_n, given the true W_<n and t (cell,)."""
+    prompt = model.prompt(t)
+    h = torch.cat([prompt, model.embed(tokens[:, :-1], 0, prompt)], 1)
+    with model.autocast():
+        h = model.backbone(h)
+    return model.logits(h[:, -model.stack.depth :])
 
 
-def build_corpus(teacher: surrogate.Surrogate, count: int, rng: Rng) -> tuple[NDArray, ...]:
-    """Distinct cells w and t; and the w and t to train on, among which a cell stands as often as it should be seen."""
-    if teacher.recipe == "paper":
-        w = cell.sobol_cells(teacher.stack, count, int(rng.integers(2**31)))
-        return (w, teacher.label(w)) * 2
-    w, t = teacher.survey(min(count // 5, 200_000), count * 4 // 5, rng)
-    plain = cell.any_cells(teacher.stack, count // 20, rng)
-    w, t = np.concatenate([w, plain]), np.concatenate([t, teacher.label(plain)])
-    short = 1 - np.abs(t) ** 2 / search.envelope(t, 360)[search.sector(t, 360)]
-    # Flat over phase and shortfall, with the bins crowded near the limit. The 20 keeps the rarest from being memorised.
-    bins = search.sector(t) * 32 + np.digitize(short, [*np.arange(0.01, 0.125, 0.01), 0.16, 0.25, 0.45, 0.7, 0.9])
-    weights = np.where(short > 0.16, 0.2, 1) / (np.bincount(bins)[bins] + 20)
-    rows = search.draw(search.sector(t), 4 * count, rng, weights)
-    # Few cells have exactly a given t. Blurring it by 0.7 degrees and 1%, except at the limit, lets more of them serve.
-    blur = np.minimum(20 * short[rows], 1) * (rng.standard_normal((len(rows), 2)) @ [0.005, 0.012j])
-    return w, t, w[rows], t[rows] * np.exp(blur)
+def inverse_loss(model: Generator, tokens: Tensor, t: Tensor) -> Tensor:
+    """L_inv of eq. 5, per layer."""
+    logits = rearrange(teacher_forced(model, tokens, t), "cell layer token -> (cell layer) token")
+    return F.cross_entropy(logits, tokens.flatten())
 
 
-def reconstruction(model: Generator, teacher: surrogate.Surrogate, t: NDArray) -> float:
-    """The paper's L_rec: how far the surrogate's response to the greedy design lies from the target t (cell,)."""
-    reached = teacher.label(model.sample(t, 1, top_k=1)[:, 0])
-    return (surrogate.encode(torch.tensor(reached)) - surrogate.encode(torch.tensor(t))).abs().mean().item()
+def generate_tokens(model: Generator, t: Tensor, target: Tensor, pick: Pick) -> Tensor:
+    """Eq. 4: the tokens (sample, layer) of a cell for each t[target], or NaN if a logit was."""
+    depth = model.stack.depth
+    prompt = model.prompt(t)
+    with model.autocast():
+        h, cache = model.backbone.prefill(prompt, target, steps=depth - 1)
+    h = h[target]
+    prompt = prompt[target]
+    tokens = []
+    logit_sum = h.new_zeros(())
+    for layer in range(depth):
+        logits = model.logits(h)
+        logit_sum += logits.sum()
+        tokens.append(pick(logits.nan_to_num(), layer))
+        if layer < depth - 1:
+            h = model.embed(tokens[-1], layer, prompt)[:, 0]
+            with model.autocast():
+                h = model.backbone.step(h, cache)
+    return torch.where(logit_sum.isfinite(), torch.cat(tokens, 1), torch.nan)
 
 
-def teach(
-    model: Generator, teacher: surrogate.Surrogate, w: NDArray, t: NDArray, size: str, checkpoint: train.Checkpoint
-) -> None:
-    """Train by teacher forcing. The paper's recipe chooses its epoch by L_rec on the first 1,024 cells."""
-    tokens, targets = train.tensors(model.stack.tokens(w), t)
-    tokens, paper = tokens.long(), model.recipe == "paper"
-    batch, rate, steps, schedule = surrogate.PRETRAINING[size] if paper else (*TRAINING[size], "linear")
+def samples_at_once(model: Generator) -> int:
+    if model.device.type == "cpu":
+        return CPU_CELLS
+    return device.tokens_at_once(model.device) // model.stack.depth
+
+
+@torch.no_grad()
+def generate(model: Generator, t: NDArray, samples: int, pick: Pick) -> NDArray:
+    """`samples` cells for each of the targets t (target,), as w (target, sample, layer)."""
+    targets = torch.as_tensor(t).cfloat().to(model.device)
+    target_of_sample = torch.arange(len(t) * samples, device=model.device) // samples
+    tokens = []
+    for part in target_of_sample.split(samples_at_once(model)):
+        used, target = part.unique_consecutive(return_inverse=True)
+        drawn = model.finite(partial(generate_tokens, model, targets[used], target, pick))
+        tokens.append(drawn.short().cpu())
+    w = model.stack.legs[torch.cat(tokens).numpy()]
+    return rearrange(w, "(target sample) layer -> target sample layer", sample=samples)
+
+
+def greedy(logits: Tensor, layer: int) -> Tensor:
+    return logits.argmax(1, keepdim=True)
+
+
+def reconstruction_loss(model: Generator, teacher: Surrogate, t: NDArray) -> float:
+    """L_rec of eq. 6: how far the surrogate's response to each greedy design lies from t (cell,)."""
+    reached = teacher.label(generate(model, t, 1, greedy)[:, 0])
+    error = surrogate.encode(torch.tensor(reached)) - surrogate.encode(torch.tensor(t))
+    return error.abs().mean().item()
+
+
+def train_paper(
+    teacher: Surrogate, size: str, rng: np.random.Generator, resume: Resume | None = None
+) -> tuple[Generator, NDArray, NDArray]:
+    """A new AR-Mamba, and its corpus w and t: Sobol cells, labelled by the surrogate."""
+    stack = teacher.stack
+    w = cells.sobol(stack, SIZES[size].corpus_cells, int(rng.integers(2**31)))
+    t = teacher.label(w)
+    model = ARMamba(stack, SIZES[size].generator).to(teacher.device)
+    model.set_reach(phases.envelope(t, 360))
+
+    tokens = torch.as_tensor(stack.tokens(w[VALIDATION_CELLS:]), device=model.device)
+    targets = torch.as_tensor(t[VALIDATION_CELLS:], device=model.device)
+    batch, rate, steps, schedule = SIZES[size].training
 
     def loss() -> Tensor:
-        return model.loss(*train.batch(batch, tokens[1024:], targets[1024:]))
+        return inverse_loss(model, *train.batch(batch, tokens, targets))
 
-    optimisers = [train.adamw(model.parameters(), rate)] if paper else train.muon_and_adamw(model, rate)
-    validate = partial(reconstruction, model, teacher, t[:1024]) if paper else None
-    train.fit(model, loss, optimisers, steps, schedule, validate, len(w) // batch, checkpoint)
+    def validate() -> float:
+        return reconstruction_loss(model, teacher, t[:VALIDATION_CELLS])
+
+    optimisers = [adamw(model.parameters(), rate)]
+    train.fit(model, loss, optimisers, steps, schedule, validate, len(w) // batch, resume)
+    return model, w, t
 
 
-def load(path: store.File, expected: Stack | None = None) -> Any:
-    weights, meta = store.load_model(path, "generator")
-    network = PaperGenerator if meta["recipe"] == "paper" else SmoothGenerator
+def load(path: File, expected: Stack | None = None) -> Generator:
+    weights, stored = checkpoints.load(path, "generator", NetworkMeta.__required_keys__)
+    meta = cast(NetworkMeta, stored)
+    network: type[Generator] = ARMamba
+    if meta["recipe"] != "paper":
+        from circuit.generator import SmoothGenerator
+
+        network = SmoothGenerator
     model = network(cell.stack_of(path, meta, expected), meta["backbone"])
     model.meta = meta
-    return train.restore(model, weights, path)
+    checkpoints.restore(model, weights, path)
+    return model
 
 
+@device.failures_in_one_line()
 def main() -> None:
-    parser = store.Parser(__doc__)
+    parser = cli.Parser(__doc__)
     parser.add_argument("--surrogate", required=True, help="the model that labels the corpus")
     parser.add_out(".npz", "also write the corpus to this .npz", required=False, option="--corpus")
-    train.add_options(parser)
+    parser.add_size()
+    parser.add_seed()
+    parser.add_out(".pt")
     args = parser.parse_args()
-    teacher, rng, inputs = surrogate.load(args.surrogate), train.seeded(args.seed), [args.surrogate]
-    stack, checkpoint = teacher.stack, train.Checkpoint(args.out, store.provenance(inputs))
+    teacher = surrogate.load(args.surrogate)
+    stack = teacher.stack
+    size = args.size or device.default_size()
+    device.announce(size)
+    rng = device.seeded(args.seed)
+    resume = Resume(args.out, cli.origin([args.surrogate]))
 
-    w, t, seen_w, seen_t = build_corpus(teacher, CORPUS[args.size], rng)
+    if teacher.recipe == "paper":
+        model, w, t = train_paper(teacher, size, rng, resume)
+    else:
+        from circuit.generator import train_default
+
+        rough = partial(layers_sa.transmission, stack)
+        model, w, t = train_default(teacher, rough, inverse_loss, size, rng, resume)
+
+    origin = cli.origin([args.surrogate], args.seed)
     if args.corpus:
-        arrays = {"w": w, "freq_ghz": np.array([stack.freq_ghz]), "t": t[:, None]}
-        cell.save_response(args.corpus, stack, "surrogate", inputs, {"seed": args.seed}, **arrays)
-
-    model = (PaperGenerator if teacher.recipe == "paper" else SmoothGenerator)(stack, BACKBONES[args.size])
-    best = search.envelope(t, 360)
-    model.reach[:] = torch.tensor(np.max([np.roll(best, shift) for shift in (-1, 0, 1)], 0)).clamp(min=0.01)
-    teach(model.to(train.DEVICE), teacher, seen_w, seen_t, args.size, checkpoint)
-    network = {"kind": "generator", "recipe": model.recipe, "backbone": BACKBONES[args.size], "stack": stack.as_dict()}
-    train.save(args.out, model, inputs, **network, seed=args.seed, seconds=checkpoint.seconds())
-    print(f"{args.out}: {sum(p.numel() for p in model.parameters()):,} parameters, trained on {len(w):,} cells")
+        freq_ghz = np.array([stack.freq_ghz])
+        corpus = Response(stack, w, freq_ghz, t[:, None], {**origin, "source": "surrogate"})
+        responses.save(args.corpus, corpus)
+    meta: NetworkMeta = {
+        **origin,
+        "recipe": model.recipe,
+        "backbone": model.sizes,
+        "stack": stack.as_dict(),
+        "seconds": resume.seconds(),
+    }
+    checkpoints.save(args.out, "generator", meta, model.state_dict())
+    resume.finish()
+    print(f"{args.out}: {model.parameter_count():,} parameters, trained on {len(w):,} cells")
 
 
 if __name__ == "__main__":
-    store.run(main)
+    cli.run(main)

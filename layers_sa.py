@@ -1,188 +1,266 @@
-"""Step (i): label cells with the semianalytical model (LAYERS; Marcus et al., arXiv:2603.03837).
+"""Step (i): label cells with the semianalytical (SA) model, LAYERS, to make the data set D_SA.
 
     python layers_sa.py --count 524288 --out sa.npz
     python layers_sa.py --cells cells.csv --freq-ghz 18 20 22 --out sa.npz
 
-Each cross stands in as a grid of loaded wires, so a cell costs one small linear solve. The paper's board uses the
-authors' loads; for any other, the loads come from fullwave.py. Equations are numbered as in docs/semianalytical.md.
-Writes leg lengths w (cell, layer), freq_ghz (freq,) and complex t and r (cell, freq).
+Each cross stands in as a grid of loaded wires, so a cell costs one small linear solve. The model
+is that of the paper's Part I (Marcus et al., arXiv:2603.03837); eqs. S1 to S7 are written out in
+docs/semianalytical.md. Writes w (cell, layer), freq_ghz (freq,) and complex t and r (cell, freq).
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike, NDArray
 
 import cell
-import store
 from cell import Sheet, Slab, Stack
+from common import cells, cli, responses
+from common.errors import BadInput
+from common.responses import Response
 
-# The authors' fits to CST at 20 GHz, in rising powers of W in mil (MIT licence, copyright 2026 Nissan et al.).
-FACE_X = (10.5968, -0.48665, 0.014696, -2.6403e-4, 2.5055e-6, -9.7017e-9)
-INNER_X = (6.7997, -0.31603, 0.0099359, -1.9011e-4, 1.9344e-6, -8.2664e-9)
+# Lengths are in wavelengths, and impedances in eta0 per wavelength.
+K = 2 * np.pi
+Load = Callable[[NDArray], NDArray]  # leg lengths -> complex impedances
+
+# The authors' fits to CST at 20 GHz, in rising powers of W in mil (MIT licence, copyright 2026
+# Nissan et al.): resistance R and reactance X of a cross on a face, and of the three inside.
 FACE_R = (0.039738, -4.2652e-3, 1.858e-4, -3.4347e-6, 2.9629e-8, -9.4075e-11)
+FACE_X = (10.5968, -0.48665, 0.014696, -2.6403e-4, 2.5055e-6, -9.7017e-9)
 INNER_R = (
     (0.026652, 4.9858e-5, -8.3052e-5, 3.4241e-6, -4.8597e-8, 2.3599e-10),
     (0.072517, -7.2687e-3, 3.4307e-4, -7.7783e-6, 8.3059e-8, -3.2808e-10),
     (0.061682, -5.133e-3, 2.1772e-4, -4.8439e-6, 5.2436e-8, -2.1596e-10),
 )
-PAPER_LOADS = ((FACE_R, FACE_X), *((r, INNER_X) for r in INNER_R), (FACE_R, FACE_X))
-LOAD_POINTS = 24  # single-layer solves per cross, where loads are extracted
+INNER_X = (6.7997, -0.31603, 0.0099359, -1.9011e-4, 1.9344e-6, -8.2664e-9)
+PAPER_FITS = ((FACE_R, FACE_X), *((r, INNER_X) for r in INNER_R), (FACE_R, FACE_X))
+FITTED_GHZ = (15, 25)  # where those fits scale with frequency
+
+LOAD_POINTS = 24  # solves of each cross alone, on other boards
+LOAD_CROWDING = 1.3  # crowds them towards short legs, where a load changes fastest
+REFERENCE_LOAD = 4  # a typical |Z|, against which a load becomes a reflection coefficient
 CHUNK = 1024  # cells whose matrices fit the processor's cache
 
 
+class Board(NamedTuple):
+    """A stack in wavelengths. Node j is the interface above slab j."""
+
+    period: float
+    trace: float
+    thickness: NDArray  # (slab,)
+    eps: NDArray  # complex (slab,)
+
+
 def is_paper(stack: Stack) -> bool:
-    """Whether the authors' loads hold: their board at 20 GHz, with any part of their leg range."""
-    assert cell.PAPER.cross
-    return bool(
-        stack.cross
-        and stack.cross.leg_max <= cell.PAPER.cross.leg_max
-        and replace(stack.cross, leg_min=0, leg_max=80, leg_step=1) == cell.PAPER.cross
-        and replace(stack, cross=cell.PAPER.cross) == cell.PAPER
-    )
+    """Whether the authors' fits hold: their board, with any part of their range of legs."""
+    paper = cell.PAPER.cross
+    assert paper
+    if not stack.cross or stack.cross.leg_max > paper.leg_max:
+        return False
+    same_shape = stack.cross.trace == paper.trace and stack.cross.gap == paper.gap
+    return same_shape and replace(stack, cross=paper) == cell.PAPER
+
+
+def in_wavelengths(stack: Stack, freq_ghz: float) -> Board:
+    assert stack.cross
+    least_loss = 1e-9  # keeps a half-wave slab's admittance finite
+    eps = np.array([x.eps_r * (1 + 1j * max(x.tan_delta, least_loss)) for x in stack.slabs])
+    if is_paper(stack):  # the rounded digits that the authors' loads were fitted with
+        s = freq_ghz / 20
+        thickness = np.array([0.05429, 0.05429, 0.05429, 0.05086]) * s
+        return Board(0.2041 * s, 0.0067780224 * s, thickness, eps * 1.7320508**2 / 3)
+    scale = stack.mm * freq_ghz / cell.C_MM_GHZ
+    thickness = np.array([slab.thickness * scale for slab in stack.slabs])
+    return Board(stack.period[0] * scale, stack.cross.trace * scale, thickness, eps)
+
+
+def green(board: Board, orders: NDArray, kz_air: NDArray) -> NDArray:
+    """g (order, node, node): the field at one interface of a current on another. Eq. S1."""
+    nodes = len(board.thickness) + 1
+    Y = np.zeros((len(orders), nodes, nodes), complex)
+    Y[:, 0, 0] += kz_air
+    Y[:, -1, -1] += kz_air
+    for j, (thickness, eps) in enumerate(zip(board.thickness, board.eps, strict=True)):
+        kz = K * np.sqrt(eps - (orders / board.period) ** 2)
+        q = np.exp(1j * kz * thickness)
+        line = np.array([[1 + q**2, -2 * q], [-2 * q, 1 + q**2]]) * kz / (1 - q**2)
+        Y[:, j : j + 2, j : j + 2] += np.moveaxis(line, -1, 0)
+    return np.linalg.inv(Y)
+
+
+def grid_in_air(board: Board) -> complex:
+    """The impedance of one unloaded wire grid in air. Eq. S2."""
+    d = board.period
+    x = K * board.trace / 4  # a flat trace acts as a wire whose radius is a quarter of its width
+    bessel = 1 - x**2 / 4
+    hankel = bessel + 2j / np.pi * ((np.log(x / 2) + np.euler_gamma) * bessel + x**2 / 4)
+    p = np.arange(1, 11)  # the authors' truncation, which their loads absorb
+    evanescent = np.sum(1 / np.sqrt(p**2 - d**2) - 1 / p)
+    other_wires = 1 / (2 * d) - 1j * (np.euler_gamma + np.log(d / 2) + evanescent)
+    return np.pi / 2 * (hankel - 1) + other_wires
 
 
 @lru_cache(1024)
 def coupling(stack: Stack, freq_ghz: float) -> NDArray:
-    """The symmetric matrix (N + 2, N + 2) of N unloaded grids and the two ports, eqs. 1 to 4.
-
-    The grids' impedances C are bordered by their coupling to the ports, with the bare board's S-matrix in the corner.
-    Lengths are in wavelengths and impedances in eta0 per wavelength.
-    """
-    if not stack.depth or any(isinstance(x, Sheet) and x.kind != "cross" for x in stack.layers):
-        raise store.BadInput("the semianalytical model needs a stack whose only copper is crosses; use fullwave.py")
-    assert stack.cross
-    k, scale = 2 * np.pi, stack.mm * freq_ghz / cell.C_MM_GHZ
-    slabs = [x for x in stack.layers if isinstance(x, Slab)]
-    nodes = np.cumsum([isinstance(x, Slab) for x in stack.layers])[[isinstance(x, Sheet) for x in stack.layers]]
-    d, trace = stack.period[0] * scale, stack.cross.trace * scale
-    thickness = np.array([x.thickness * scale for x in slabs])
-    eps = np.array([x.eps_r * (1 + 1j * max(x.tan_delta, 1e-9)) for x in slabs])  # some loss keeps Y regular
-    if is_paper(stack):  # the digits that the authors' loads were extracted with
-        s = freq_ghz / 20
-        d, trace, thickness = 0.2041 * s, 0.0067780224 * s, np.array([0.05429, 0.05429, 0.05429, 0.05086]) * s
-        eps = eps * 1.7320508**2 / 3
+    """The symmetric matrix [[C, U], [U^T, S0]] of N unloaded grids and two ports. Eqs. S3, S4."""
+    if not stack.depth or len(stack.sheets) > stack.depth:
+        needs = "a stack whose only copper is crosses"
+        raise BadInput(f"the semianalytical model needs {needs}; use fullwave.py")
+    board = in_wavelengths(stack, freq_ghz)
+    d = board.period
     if d >= 1:
-        raise store.BadInput(f"period = {stack.period[0]:g} lets grating lobes through at {freq_ghz:g} GHz")
-    orders = np.arange(max(2, min(round(0.5 * stack.period[0] / stack.spacing), 100)) + 1)
+        cause = f"lets grating lobes through at {freq_ghz:g} GHz"
+        raise BadInput(f"period = {stack.period[0]:g} {cause}")
+    slabs_above = np.cumsum([isinstance(layer, Slab) for layer in stack.layers])
+    grids = slabs_above[[isinstance(layer, Sheet) for layer in stack.layers]]  # their nodes
+    faces = [0, -1]
 
-    air = k * np.sqrt(1 - (orders / d) ** 2 + 0j)
-    Y = np.zeros((len(orders), len(slabs) + 1, len(slabs) + 1), complex)
-    Y[:, 0, 0] += air
-    Y[:, -1, -1] += air
-    for j in range(len(slabs)):
-        beta = k * np.sqrt(eps[j] - (orders / d) ** 2)
-        q = np.exp(1j * beta * thickness[j])
-        line = np.array([[1 + q**2, -2 * q], [-2 * q, 1 + q**2]]) * beta / (1 - q**2)
-        Y[:, j : j + 2, j : j + 2] += line.transpose(2, 0, 1)
-    g = np.linalg.inv(Y)
+    highest_order = np.clip(np.round(0.5 * stack.period[0] / stack.spacing), 2, 100)
+    orders = np.arange(highest_order + 1)
+    copies = np.where(orders == 0, 1, 2)  # the orders p and -p are equal
+    kz_air = K * np.sqrt(1 - (orders / d) ** 2 + 0j)
+    g = green(board, orders, kz_air)
 
-    x, p = k * trace / 4, np.arange(1, 11)
-    j0 = 1 - x**2 / 4
-    hankel = j0 + 2j / np.pi * ((np.log(x / 2) + np.euler_gamma) * j0 + x**2 / 4)
-    sigma = np.sum(1 / np.sqrt(p**2 - d**2) - 1 / p)
-    in_air = np.pi / 2 * (hankel - 1) + 1 / (2 * d) - 1j * (np.euler_gamma + np.log(d / 2) + sigma)
-    twice = np.where(orders, 2, 1)  # orders p and -p are equal
-    C = k / d * np.tensordot(twice, g[:, nodes][:, :, nodes], 1)
-    C += np.eye(len(nodes)) * (in_air - k / d * np.sum(twice / (2 * air)))
-    fields = 2 * k * g[0][:, [0, -1]]
-    border = fields[nodes] / np.sqrt(2 * d)
-    return np.block([[C, border], [border.T, fields[[0, -1]] - np.eye(2)]])
+    in_board = K / d * np.tensordot(copies, g[:, grids][:, :, grids], 1)
+    same_orders_in_air = K / d * np.sum(copies / (2 * kz_air))
+    C = in_board + np.eye(len(grids)) * (grid_in_air(board) - same_orders_in_air)
+    fields = 2 * K * g[0][:, faces]  # at every node, of a plane wave from either side
+    U = fields[grids] / np.sqrt(2 * d)
+    S0 = fields[faces] - np.eye(2)
+    return np.block([[C, U], [U.T, S0]])
 
 
-def loads(stack: Stack, freq_ghz: NDArray) -> list[list[Any]]:
-    """Load impedances [freq][layer], each a complex function of the leg length. Eqs. 5 and 7."""
-    if not is_paper(stack) or not np.all((freq_ghz >= 15) & (freq_ghz <= 25)):
-        return extract_loads(stack, tuple(freq_ghz))
+def loads(stack: Stack, freq_ghz: NDArray) -> list[list[Load]]:
+    """The load Z(W) of every cross, [freq][layer]: the authors' (eq. S5) where they hold."""
+    low, high = FITTED_GHZ
+    if not is_paper(stack) or freq_ghz.min() < low or freq_ghz.max() > high:
+        return extracted_loads(stack, tuple(freq_ghz))
+    powers = np.arange(len(FACE_R))
     return [
-        [Polynomial((np.array(r) + 1j * np.array(x) / s**2) * s ** np.arange(6)) for r, x in PAPER_LOADS]
+        [Polynomial((np.array(R) + 1j * np.array(X) / s**2) * s**powers) for R, X in PAPER_FITS]
         for s in freq_ghz / 20
     ]
 
 
 @lru_cache(16)
-def extract_loads(stack: Stack, freq_ghz: tuple[float, ...]) -> list[list[Any]]:
-    """The loads that reproduce the full-wave transmission of each cross alone in the board."""
-    import fullwave
+def extracted_loads(stack: Stack, freq_ghz: tuple[float, ...]) -> list[list[Load]]:
+    """The loads that give each cross, alone in the board, its full-wave transmission. Eq. S7."""
+    import mom  # the paper's own board needs no solver
 
     assert stack.cross
-    legs, matrices = stack.legs, [coupling(stack, f) for f in freq_ghz]
-    places = (np.linspace(0, 1, LOAD_POINTS) ** 1.3 * (len(legs) - 1)).round().astype(int)
-    w = np.unique(np.r_[legs[places], stack.cross.leg_max].round(9))
-    fits: list[list[Any]] = [[] for _ in freq_ghz]
-    for n, place in enumerate(i for i, x in enumerate(stack.layers) if isinstance(x, Sheet)):
+    shares = np.linspace(0, 1, LOAD_POINTS) ** LOAD_CROWDING
+    tokens = (shares * (len(stack.legs) - 1)).round().astype(int)
+    w = np.unique(np.append(stack.legs[tokens], stack.cross.leg_max).round(9))
+    matrices = [coupling(stack, freq) for freq in freq_ghz]
+    places = [i for i, layer in enumerate(stack.layers) if isinstance(layer, Sheet)]
+    found: list[list[Load]] = [[] for _ in freq_ghz]
+    for n, place in enumerate(places):
         alone = tuple(x for i, x in enumerate(stack.layers) if i == place or isinstance(x, Slab))
-        t = fullwave.solve(replace(stack, layers=alone), w[:, None], np.array(freq_ghz))[0]
+        t, _ = mom.solve(replace(stack, layers=alone), w[:, None], np.array(freq_ghz))
         for f, M in enumerate(matrices):
-            fits[f].append(through(w, M[n, -2] * M[n, -1] / (M[-1, -2] - t[:, f]) - M[n, n]))
-    return fits
+            t_bare = M[-1, -2]
+            Z = M[n, -2] * M[n, -1] / (t_bare - t[:, f]) - M[n, n]
+            found[f].append(passive_load(w, Z))
+    return found
 
 
-def through(w: NDArray, z: NDArray) -> Callable[[NDArray], NDArray]:
-    """A passive impedance through the points (w, z). Z has a pole where the caps resonate, so what is interpolated
-    is its reflection coefficient, whose angle turns smoothly there and whose size stays below 1."""
-    from scipy.interpolate import PchipInterpolator, make_interp_spline
+def passive_load(w: NDArray, Z: NDArray) -> Load:
+    """A passive impedance through the points (w, Z).
 
-    gamma = (z - 4) / (z + 4)
-    angle = make_interp_spline(w, np.unwrap(np.angle(gamma)), min(3, len(w) - 1))
-    size = PchipInterpolator(w, np.minimum(np.abs(gamma), 1 - 1e-4)) if len(w) > 1 else lambda _: np.abs(gamma)
-    return lambda x: 8 / (1 - size(x) * np.exp(1j * angle(x))) - 4
-
-
-def eliminate(upper: list[Any]) -> tuple[Any, Any]:
-    """t and r of a loaded bordered matrix, by Gaussian elimination of its N currents. Eq. 6.
-
-    upper[i] is row i from the diagonal on, (N + 2 - i, ...), in numpy or torch. Cells lie along the last axes,
-    so each step is one long vector operation. No pivoting: every leading block is a radiating stack, so regular.
+    Z has a pole where the caps resonate. So what is interpolated is its reflection coefficient,
+    whose angle turns smoothly there and whose size stays below 1.
     """
-    while len(upper) > 2:
-        first, ratio = upper[0], upper[0][1:] * (1 / upper[0][0])
-        upper = [row - ratio[i] * first[i + 1 :] for i, row in enumerate(upper[1:])]
-    return upper[0][1], upper[0][0]
+    from scipy.interpolate import PchipInterpolator, make_interp_spline  # slow to import
+
+    if len(w) == 1:
+        return Polynomial(Z)
+    gamma = (Z - REFERENCE_LOAD) / (Z + REFERENCE_LOAD)
+    angle = make_interp_spline(w, np.unwrap(np.angle(gamma)), min(3, len(w) - 1))
+    size = PchipInterpolator(w, np.minimum(np.abs(gamma), 1 - 1e-4))
+
+    def load(w: NDArray) -> NDArray:
+        return 2 * REFERENCE_LOAD / (1 - size(w) * np.exp(1j * angle(w))) - REFERENCE_LOAD
+
+    return load
+
+
+def scatter(M: NDArray, Z: list[NDArray]) -> tuple[NDArray, NDArray]:
+    """t and r (cell,) of the matrix M with the loads Z [layer] (cell,). Eq. S6.
+
+    Gaussian elimination of the N currents, on the upper triangle. Cells lie along the last axis,
+    so each operation is a long vector. Every leading block is a radiating stack: none is singular.
+    """
+    rows = [np.repeat(M[i, i:, None], len(Z[0]), axis=1) for i in range(len(M))]
+    for row, load in zip(rows, Z, strict=False):
+        row[0] += load
+    while len(rows) > 2:
+        pivot_row = rows[0]
+        factors = pivot_row[1:] * (1 / pivot_row[0])
+        rows = [row - factors[i] * pivot_row[i + 1 :] for i, row in enumerate(rows[1:])]
+    r, t = rows[0]
+    return t, r
 
 
 def solve(stack: Stack, w: NDArray, freq_ghz: ArrayLike) -> tuple[NDArray, NDArray]:
     """w (cell, layer), freq_ghz (freq,) -> complex t and r (cell, freq)."""
     freq_ghz = np.atleast_1d(freq_ghz).astype(float)
-    t, r = np.empty((2, len(freq_ghz), len(w)), complex)
-    models = list(zip((coupling(stack, f) for f in freq_ghz), loads(stack, freq_ghz), strict=True))
-    tables = [[load(stack.legs) for load in Z] for _, Z in models]
+    matrices = [coupling(stack, freq) for freq in freq_ghz]
+    functions = loads(stack, freq_ghz)
+    on_grid = [[load(stack.legs) for load in layers] for layers in functions]
+    t = np.empty((len(freq_ghz), len(w)), complex)
+    r = np.empty_like(t)
     for start in range(0, len(w), CHUNK):
-        some = w[start : start + CHUNK].T
-        tokens = stack.tokens(some)
-        on_grid = np.array_equal(stack.legs[tokens], some)
-        for f, (M, Z) in enumerate(models):
-            upper = [np.repeat(M[i, i:, None], some.shape[1], 1) for i in range(len(M))]
-            for n in range(stack.depth):
-                upper[n][0] += tables[f][n][tokens[n]] if on_grid else Z[n](some[n])
-            t[f, start : start + CHUNK], r[f, start : start + CHUNK] = eliminate(upper)
+        chunk = slice(start, start + CHUNK)
+        legs = w[chunk].T
+        tokens = stack.tokens(legs)
+        is_on_grid = np.array_equal(stack.legs[tokens], legs)
+        for f, M in enumerate(matrices):
+            if is_on_grid:  # looking a load up is quicker than computing it
+                Z = [values[token] for values, token in zip(on_grid[f], tokens, strict=True)]
+            else:
+                Z = [load(leg) for load, leg in zip(functions[f], legs, strict=True)]
+            t[f, chunk], r[f, chunk] = scatter(M, Z)
     return t.T, r.T
 
 
+def transmission(stack: Stack, w: NDArray, freq_ghz: ArrayLike | None = None) -> NDArray:
+    """t (cell, freq) alone, or without frequencies t (cell,) at the stack's."""
+    if freq_ghz is None:
+        return transmission(stack, w, stack.freq_ghz)[:, 0]
+    t, _ = solve(stack, w, freq_ghz)
+    return t
+
+
 def main() -> None:
-    parser = store.Parser(__doc__)
+    parser = cli.Parser(__doc__)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--cells", help=".npz, or .csv with columns w1..wN")
-    source.add_argument("--count", type=store.within(1, cell.MAX_CELLS, int), help="this many random cells")
-    cell.add_options(parser)
+    count = cli.within(int, 1, cells.MAX_CELLS)
+    source.add_argument("--count", type=count, help="this many random cells")
+    parser.add_stack()
     parser.add_seed()
     parser.add_out(".npz")
     args = parser.parse_args()
     stack = cell.load_stack(args.stack)
     freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
     coupling(stack, freq_ghz.max())  # refuses an unsuitable stack before any work
-    given = cell.read_cells(args.cells, stack) if args.cells else np.empty(0)
-    cell.check_size(args.count or len(given), len(freq_ghz))
-    w = given if args.cells else cell.any_cells(stack, args.count, np.random.default_rng(args.seed))
+    if args.cells:
+        w = cells.read(args.cells, stack)
+        responses.check_size(len(w), len(freq_ghz))
+    else:
+        responses.check_size(args.count, len(freq_ghz))
+        w = cells.uniform(stack, args.count, np.random.default_rng(args.seed))
+
     t, r = solve(stack, w, freq_ghz)
-    inputs, facts = [args.cells, args.stack], {"seed": args.seed}
-    cell.save_response(args.out, stack, "layers_sa", inputs, facts, w=w, freq_ghz=freq_ghz, t=t, r=r)
-    print(cell.summary(args.out, freq_ghz, t))
+    origin = cli.origin([args.cells, args.stack], args.seed)
+    data = Response(stack, w, freq_ghz, t, {**origin, "source": "layers_sa"})
+    responses.save(args.out, data, r=r)
+    print(responses.summary(args.out, data))
 
 
 if __name__ == "__main__":
-    store.run(main)
+    cli.run(main)

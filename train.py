@@ -1,110 +1,56 @@
-"""The one training loop, and what the two networks share: sizes, devices, precision and checkpoints."""
+"""The one training loop, with the paper's schedules (Tables XIII and XIV)."""
 
 import math
-import time
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext, suppress
-from copy import deepcopy
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from tqdm import trange
 
-import store
+from common import device
+from common.errors import BadInput
+from common.resume import Progress, Resume
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-SIZE = "full" if DEVICE.type == "cuda" else "small"
-RANDOM: Any = torch.cuda if DEVICE.type == "cuda" else torch  # draws the batches
-PAPER_BACKBONE = {"width": 256, "layers": 6, "state": 64, "head_dim": 64, "mlp": 512}
-CHECKPOINT_SECONDS = 15
-
-
-def reduced(h: Tensor) -> AbstractContextManager:
-    """Precision for a backbone on a GPU: bf16's range to train, fp16's finer steps (less phase noise) to infer."""
-    dtype = torch.bfloat16 if torch.is_grad_enabled() else torch.float16
-    if not h.is_cuda or not torch.cuda.is_bf16_supported(including_emulation=False):
-        return nullcontext()
-    return torch.autocast("cuda", dtype, cache_enabled=False)
+WARM_UP_SHARE = 0.03  # of the steps
+LINEAR_SLOPE = 1.4  # the rate holds for the first 29% of the steps, then falls to zero
+STALE_EPOCHS_TO_CUT = (2, 4)  # on a plateau
+STALE_EPOCHS_TO_STOP = 5
+RATE_CUTS_TO_STOP = 3
+FLOAT16_LOSS_SCALE = 1024  # lifts the small gradients of a mean loss into float16's range
+CHECK_EVERY = 100  # steps; reading the loss waits for the GPU
 
 
 def batch(size: int, *columns: Tensor) -> list[Tensor]:
-    """The same random rows of every column, drawn on the device so that a CUDA graph can replay the draw."""
+    """The same random rows of every column, drawn on the device so that a CUDA graph redraws."""
     rows = torch.randint(len(columns[0]), (size,), device=columns[0].device)
     return [column[rows] for column in columns]
 
 
-def adamw(parameters: Iterable[nn.Parameter], rate: float, decay: float = 0.01, beta2: float = 0.999) -> Optimizer:
-    lr = torch.tensor(rate, device=DEVICE)  # a tensor, so that a schedule reaches a captured graph
-    return torch.optim.AdamW(parameters, lr, (0.9, beta2), weight_decay=decay, fused=True, capturable=lr.is_cuda)
+def rate_share(schedule: str, step: int, steps: int, rate_cuts: int) -> float:
+    """The share of the full learning rate at a step from 1 to `steps`."""
+    if schedule == "plateau":
+        return 0.1**rate_cuts
+    warm_up = min(1, step / (WARM_UP_SHARE * steps))
+    done = (step - 1) / steps
+    if schedule == "cosine":
+        return math.cos(done * math.pi / 2) ** 2 * warm_up
+    return min(1, LINEAR_SLOPE * (1 - done)) * warm_up
 
 
-class Muon(Optimizer):
-    """Momentum whose singular values are all set to one (Jordan et al., 2024).
-
-    Unlike torch.optim.Muon, it batches matrices of one shape and spares a CPU bfloat16.
-    """
-
-    def __init__(self, matrices: list[nn.Parameter], rate: float) -> None:
-        shapes = sorted({p.shape for p in matrices})
-        groups = [{"params": [p for p in matrices if p.shape == shape]} for shape in shapes]
-        super().__init__(groups, {"lr": torch.tensor(rate, device=DEVICE)})
-        for group in self.param_groups:
-            self.state[group["params"][0]]["momentum"] = torch.zeros_like(torch.stack(group["params"]))
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            gradient = torch.stack([p.grad for p in group["params"]])
-            x = gradient.lerp(self.state[group["params"][0]]["momentum"].lerp_(gradient, 0.05), 0.95)
-            tall = x.shape[1] > x.shape[2]
-            x = (x.mT if tall else x) / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
-            x = x.bfloat16() if x.is_cuda else x
-            for _ in range(5):  # Newton-Schulz
-                gram = x @ x.mT
-                x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
-            change = (x.mT if tall else x).float() * (-0.2 * math.sqrt(max(x.shape[1:])) * group["lr"])
-            torch._foreach_add_(group["params"], change.unbind())
+def backpropagate(loss: Tensor, parameters: list[nn.Parameter]) -> None:
+    if device.precision(loss.device, training=True) != torch.float16:
+        loss.backward()
+        return
+    (FLOAT16_LOSS_SCALE * loss).backward()
+    for parameter in parameters:
+        if parameter.grad is not None:
+            # What overflowed is dropped, which needs no wait for the GPU.
+            parameter.grad.nan_to_num_(0, 0, 0).div_(FLOAT16_LOSS_SCALE)
 
 
-def muon_and_adamw(model: nn.Module, rate: float) -> list[Optimizer]:
-    """Muon for the backbone's projections and AdamW for the rest."""
-    inner = {name: name.startswith("backbone") and name.endswith(".weight") for name, _ in model.named_parameters()}
-    matrices = [p for name, p in model.named_parameters() if inner[name]]
-    rest = [p for name, p in model.named_parameters() if not inner[name]]
-    return [Muon(matrices, rate), adamw(rest, rate, decay=0.0, beta2=0.99)]
-
-
-def scale_rates(optimisers: list[Optimizer], fraction: float) -> None:
-    for settings in (optimiser.defaults for optimiser in optimisers):
-        if "full_lr" not in settings:
-            settings["full_lr"] = settings["lr"].item()
-        settings["lr"].fill_(fraction * settings["full_lr"])
-
-
-def stepper(model: nn.Module, loss: Callable[[], Tensor], optimisers: list[Optimizer]) -> Callable[[], Tensor]:
-    """A function that takes one training step and returns its loss. On a GPU it replays a CUDA graph."""
-    parameters = list(model.parameters())
-
-    def step() -> Tensor:
-        for p in parameters:
-            p.grad = None
-        value = loss()
-        value.backward()
-        nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-        for optimiser in optimisers:
-            optimiser.step()
-        return value.detach()
-
-    # The first steps move no weight. They make the optimisers' state and compile kernels, which no graph can capture.
-    scale_rates(optimisers, 0)
-    if DEVICE.type == "cpu":
-        step()
-        return step
+def as_cuda_graph(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """The same step as one launch, where it would be hundreds."""
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
@@ -113,44 +59,47 @@ def stepper(model: nn.Module, loss: Callable[[], Tensor], optimisers: list[Optim
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        value = step()
+        loss = step()
 
-    def replay(_: Any = step) -> Tensor:  # holding `step` keeps alive the tensors that the graph reads
+    def replay(_: object = step) -> Tensor:  # holding `step` keeps the graph's inputs alive
         graph.replay()
-        return value
+        return loss
 
     return replay
 
 
-def resume_path(out: store.File) -> Path:
-    return Path(f"{out}.resume")
+def stepper(
+    model: nn.Module, loss: Callable[[], Tensor], optimisers: list[Optimizer]
+) -> Callable[[], Tensor]:
+    """A function that takes one training step and returns its loss."""
+    parameters = list(model.parameters())
+
+    def step() -> Tensor:
+        model.zero_grad()
+        value = loss()
+        backpropagate(value, parameters)
+        nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        for optimiser in optimisers:
+            optimiser.step()
+        return value.detach()
+
+    # The first steps move no weight. They make the optimisers' state, and compile and try the
+    # kernels, which no graph can capture.
+    rates = [optimiser.defaults["lr"] for optimiser in optimisers]
+    full_rates = [rate.clone() for rate in rates]
+    torch._foreach_zero_(rates)
+    if parameters[0].is_cuda:
+        ready = as_cuda_graph(step)
+    else:
+        step()
+        ready = step
+    torch._foreach_copy_(rates, full_rates)
+    return ready
 
 
-class Checkpoint:
-    """Unfinished training towards the file `out`. Only the same `job`, its inputs and options, takes it up."""
-
-    def __init__(self, out: store.File, job: store.Meta) -> None:
-        self.path, self.job, self.began = resume_path(out), job, time.monotonic()
-
-    def seconds(self) -> float:
-        """The time spent on the job, earlier runs included."""
-        return time.monotonic() - self.began
-
-    def write(self, state: list[Tensor], counters: list[Any]) -> None:
-        meta = {"kind": "checkpoint", "job": [self.job, DEVICE.type], "counters": counters, "seconds": self.seconds()}
-        store.save_model(self.path, meta, {str(n): x for n, x in enumerate([RANDOM.get_rng_state(), *state])})
-
-    def read(self, state: list[Tensor], counters: list[Any]) -> list[Any]:
-        """Fill `state` in place, where a captured graph sees it, and return the saved counters; or else these."""
-        with suppress(store.BadInput, FileNotFoundError):
-            numbered, meta = store.load_model(self.path, "checkpoint")
-            random, *saved = (x.to(DEVICE) for x in numbered.values())
-            if meta["job"] == [self.job, DEVICE.type] and [x.shape for x in saved] == [x.shape for x in state]:
-                RANDOM.set_rng_state(random.cpu())
-                torch._foreach_copy_(state, saved)
-                self.began, counters = self.began - meta["seconds"], meta["counters"]
-                print(f"{self.path}: resuming after step {counters[0]:,}", flush=True)
-        return counters
+def optimiser_state(optimisers: list[Optimizer]) -> list[Tensor]:
+    states = [state for optimiser in optimisers for state in optimiser.state.values()]
+    return [tensor for state in states for tensor in state.values()]
 
 
 def fit(
@@ -161,69 +110,63 @@ def fit(
     schedule: str = "linear",
     validate: Callable[[], float] | None = None,
     epoch: int = 0,
-    checkpoint: Checkpoint | None = None,
+    resume: Resume | None = None,
 ) -> None:
-    """Minimise `loss`, which draws its own batch. With `validate`, called every `epoch` steps, keep the best weights.
+    """Minimise `loss`, which draws its own batch.
 
-    The schedule is "linear" or "cosine" after a warm-up, or the paper's "plateau": a tenth of the rate after two
-    epochs without gain, and an end after five such epochs or below a hundredth of the rate.
+    With `validate`, called every `epoch` steps, the model ends with the weights that scored least.
+    The "plateau" schedule is the paper's: a tenth of the rate after two epochs without gain.
     """
-    step, judge = stepper(model, loss, optimisers), torch.no_grad()(validate) if validate else None
-    weights, saved_at = list(model.state_dict().values()), time.monotonic()
-    kept = deepcopy(weights) if judge else []
-    state = weights + kept + [x for optimiser in optimisers for s in optimiser.state.values() for x in s.values()]
-    counters: list[Any] = [0, judge() if judge else 0, 0, 0]
-    first, best, stale, cuts = checkpoint.read(state, counters) if checkpoint else counters
-    for i in (bar := trange(first + 1, steps + 1, desc=type(model).__name__, leave=False, disable=None)):
-        done = (i - 1) / steps
-        decay = {"linear": min(1, 1.4 * (1 - done)), "cosine": math.cos(done * math.pi / 2) ** 2, "plateau": 0.1**cuts}
-        scale_rates(optimisers, decay[schedule] * (1 if schedule == "plateau" else min(1, i / (0.03 * steps))))
+    step = stepper(model, loss, optimisers)
+    rates = [optimiser.defaults["lr"] for optimiser in optimisers]
+    full_rates = [rate.item() for rate in rates]
+    weights = list(model.state_dict().values())
+    best_weights = []
+    progress = Progress()
+    if validate:
+        validate = torch.no_grad()(validate)
+        best_weights = [weight.clone() for weight in weights]
+        progress.best_score = validate()
+    state = weights + best_weights + optimiser_state(optimisers)
+    if resume:
+        progress = resume.load(state) or progress
+
+    bar = trange(progress.step + 1, steps + 1, desc=type(model).__name__, leave=False, disable=None)
+    for i in bar:
+        progress.step = i
+        for rate, full_rate in zip(rates, full_rates, strict=True):
+            rate.fill_(rate_share(schedule, i, steps, progress.rate_cuts) * full_rate)
         value = step()
-        if i % 100 == 0 or i == steps:  # reading the loss waits for the GPU
+        if i % CHECK_EVERY == 0 or i == steps:
             if not value.isfinite():
-                raise store.BadInput(f"training diverged: the loss is {value.item()} by step {i}; try another --seed")
+                cause = f"the loss is {value.item()} by step {i}"
+                raise BadInput(f"training diverged: {cause}; try another --seed")
             bar.set_postfix(loss=f"{value.item():.3g}", refresh=False)
-        if judge and (i % epoch == 0 or i == steps):
-            if (score := judge()) < best:
-                best, stale = score, 0
-                torch._foreach_copy_(kept, weights)
-            else:
-                stale += 1
-                cuts += stale in (2, 4)
-            if schedule == "plateau" and (stale == 5 or cuts == 3):
+        if validate and (i % epoch == 0 or i == steps):
+            if record_epoch(progress, validate()):
+                torch._foreach_copy_(best_weights, weights)
+            if schedule == "plateau" and has_stalled(progress):
                 break
-        if checkpoint and i % 100 == 0 and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-            checkpoint.write(state, [i, best, stale, cuts])
-            saved_at = time.monotonic()
-    if judge:
-        torch._foreach_copy_(weights, kept)
+        if resume and i % CHECK_EVERY == 0:
+            resume.save_if_due(state, progress)
+
+    if validate:
+        torch._foreach_copy_(weights, best_weights)
+    for rate, full_rate in zip(rates, full_rates, strict=True):
+        rate.fill_(full_rate)
 
 
-def save(path: store.File, model: nn.Module, inputs: Iterable[store.File | None], **facts: Any) -> None:
-    """Write a finished model, with the `facts` that rebuild it, and drop the checkpoint that led there."""
-    store.save_model(path, store.provenance(inputs, **facts), model.state_dict())
-    resume_path(path).unlink(missing_ok=True)
+def record_epoch(progress: Progress, score: float) -> bool:
+    """Count an epoch with this validation score. Returns whether it is the best so far."""
+    if score < progress.best_score:
+        progress.best_score = score
+        progress.stale_epochs = 0
+        return True
+    progress.stale_epochs += 1
+    if progress.stale_epochs in STALE_EPOCHS_TO_CUT:
+        progress.rate_cuts += 1
+    return False
 
 
-def restore(model: Any, weights: dict[str, Tensor], path: store.File) -> Any:
-    """The model on the device, holding the weights of a file."""
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise store.BadInput(f"{path}: its weights do not fit the network that it describes") from error
-    return model.to(DEVICE)
-
-
-def tensors(w: NDArray, t: NDArray) -> tuple[Tensor, Tensor]:
-    return torch.as_tensor(w).float().to(DEVICE), torch.as_tensor(t).to(torch.cfloat).to(DEVICE)
-
-
-def add_options(parser: store.Parser) -> None:
-    parser.add_argument("--size", choices=("smoke", "small", "full"), default=SIZE, help="default: full on a GPU")
-    parser.add_seed()
-    parser.add_out(".pt")
-
-
-def seeded(seed: int) -> np.random.Generator:
-    torch.manual_seed(seed)
-    return np.random.default_rng(seed)
+def has_stalled(progress: Progress) -> bool:
+    return progress.stale_epochs == STALE_EPOCHS_TO_STOP or progress.rate_cuts == RATE_CUTS_TO_STOP

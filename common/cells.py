@@ -88,3 +88,21 @@ def distinct(w: NDArray) -> NDArray:
 def unseen(w: NDArray, seen: NDArray) -> NDArray:
     """Which cells (cell,) are not among `seen`."""
     return ~np.isin(keys(w), keys(seen))
+
+
+def unsolved(
+    stack: Stack, w: NDArray, solved: NDArray, count: int, rng: np.random.Generator
+) -> NDArray:
+    """Those of the cells w that are not `solved`, or if all are, enough others for `count`."""
+    if not unseen(w, solved).any():  # a shallow stack runs out of efficient cells
+        w = np.unique(uniform(stack, 4 * count, rng), axis=0)
+    return w[unseen(w, solved)]
+
+
+def held_out(w: NDArray, count: int) -> NDArray:
+    """Which of the distinct cells w (cell,) are the `count` of a validation set.
+
+    They go by geometry, so that later rounds and other orders keep much the same cells apart.
+    """
+    hashes = keys(w)
+    return hashes <= np.sort(hashes)[count - 1]

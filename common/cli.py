@@ -14,6 +14,7 @@ from common import files
 from common.errors import BadInput
 from common.files import File
 from common.meta import FORMAT, Origin
+from common.sizes import SIZES
 
 Number = TypeVar("Number", int, float)
 DEFAULT_RUN = Path("runs", "paper")
@@ -74,6 +75,10 @@ class Parser(ArgumentParser):
         seed = within(int, 0, 2**31)
         self.add_argument("--seed", type=seed, default=0, help="of all random draws (0)")
 
+    def add_size(self) -> None:
+        help = "of the networks and their data (default: full on the fastest GPUs, else small)"
+        self.add_argument("--size", choices=SIZES, help=help)
+
     def add_out(
         self, suffix: str, help: str = "", required: bool = True, option: str = "--out"
     ) -> None:
@@ -96,6 +101,11 @@ class Parser(ArgumentParser):
         self.add_argument("--params", nargs="+", help=params)
         unit = "of lengths in CST's and HFSS's files (mm)"
         self.add_argument("--unit", type=str.lower, choices=SWEEP_UNITS, help=unit)
+
+    def add_sweeps(self) -> None:
+        help = "also write the cells as sweep files for CST and HFSS"
+        self.add_argument("--sweeps", metavar="STEM", help=help)
+        self.add_sweep_names()
 
 
 def script_name() -> str:

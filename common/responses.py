@@ -20,6 +20,7 @@ CONVENTIONS = "exp(-iwt); t from face to face; r at the incident face"
 MAX_RESPONSES = 25_000_000  # cells x frequencies in one file
 MAX_T = 2  # a passive cell has |t| <= 1, and no solver's error explains this much
 MAX_PRINTED = 24  # responses
+TRAINING_SHARE = 0.85  # of the paper's solves: 70% to train and 15% to validate; the rest test
 
 
 class Response(NamedTuple):

@@ -1,135 +1,156 @@
-# mypy: allow-untyped-defs
-"""A layer's operations on Triton, and the two that work row by row: add + RMSNorm and the MLP's gate."""
+"""A layer's operations on the Triton kernels: which kernel serves each, once it passed its trial.
 
-from typing import Any
+The functions are those of fallback.py, which documents them and takes over when a trial fails.
+"""
+
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-import triton
-import triton.language as tl
 from torch import Tensor
-from triton.language import constexpr
 
-from . import common, loop, short
-from .chunked import scan
-from .common import launch, load, pow2, silu
-from .loop import Weights
+from . import chunked, fallback, loop, rowwise, short, trial
+from .common import PROGRAMS
+from .loop import State, Weights
 
-TILE = 2048  # elements
+TRIAL_CHUNKS = 2.5  # of the scan: enough to carry a state on, and to end in padding
 
-
-@triton.jit
-def block(index, rows, R: constexpr, W: constexpr):
-    """R rows of W. Four elements a thread give every dtype the same layout, so none passes through shared memory."""
-    row, i = index.to(tl.int64) * R + tl.arange(0, R)[:, None], tl.arange(0, pow2(W))[None, :]
-    return row * W, tl.max_contiguous(i, [1, 4]), (row < rows) & (i < W)
+linear = F.linear
 
 
-@triton.jit
-def norm_forward(h, update, gain, total, out, EPS: constexpr, rows, R: constexpr, W: constexpr):
-    row, i, mask = block(tl.program_id(0), rows, R, W)
-    v, scale = load(h + row + i, mask), load(gain + 0 * row + i, mask)
+def shaped(t: Tensor, *shape: int) -> Tensor:
+    """A stand-in of this shape that tells a trial t's dtype and device, and if it is trained."""
+    return t.new_empty(()).expand(shape).requires_grad_(t.requires_grad)
+
+
+def trial_batch(t: Tensor) -> int:
+    """On a GPU, enough that some programs take a second sequence. The interpreter is slow."""
+    return PROGRAMS + 3 if t.is_cuda else 2
+
+
+def trial_rows(t: Tensor) -> Tensor:
+    return shaped(t, trial_batch(t), 9, t.shape[-1])
+
+
+def add_norm(
+    h: Tensor, update: Tensor | None, gain: Tensor, eps: float, last: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The norm comes in autocast's dtype, for the product that follows, unless it is the last."""
+    dtype = h.dtype
+    if torch.is_autocast_enabled(h.device.type) and not last:
+        dtype = torch.get_autocast_dtype(h.device.type)
+
+    def kernel(h: Tensor, gain: Tensor, update: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return rowwise.add_norm(h, update, gain, eps, dtype)
+
+    def reference(h: Tensor, gain: Tensor, update: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return fallback.add_norm(h, update, gain, eps, last)
+
+    like = [trial_rows(h), gain]
     if update is not None:
-        v += load(update + row + i, mask)
-    tl.store(total + row + i, v, mask)
-    tl.store(out + row + i, v * tl.rsqrt(tl.sum(v * v, 1, keep_dims=True) / W + EPS) * scale, mask)
+        like.append(trial_rows(update))
+    if trial.passes(f"{dtype} norm", kernel, reference, like):
+        return kernel(h, gain, update)
+    return reference(h, gain, update)
 
 
-@triton.jit
-def norm_backward(total, gain, dtotal, dout, dh, dupdate, partial, EPS: constexpr, rows, R: constexpr, W: constexpr):
-    index, columns, dgain = tl.program_id(0), tl.arange(0, pow2(W)), tl.zeros([R, pow2(W)], tl.float32)
-    while index < tl.cdiv(rows, R):
-        row, i, mask = block(index, rows, R, W)
-        v, do, dv = load(total + row + i, mask), load(dout + row + i, mask), load(dtotal + row + i, mask)
-        rho = tl.rsqrt(tl.sum(v * v, 1, keep_dims=True) / W + EPS)
-        n, dn = tl.where(mask, v * rho, 0), do * load(gain + 0 * row + i, mask)
-        dv += rho * (dn - n * tl.sum(dn * n, 1, keep_dims=True) / W)
-        dgain += do * n
-        tl.store(dh + row + i, dv, mask)
-        if dupdate is not None:
-            tl.store(dupdate + row + i, dv, mask)
-        index += tl.num_programs(0)
-    tl.store(partial + tl.program_id(0) * W + columns, tl.sum(dgain, 0), columns < W)
+def gate(vq: Tensor) -> Tensor:
+    if trial.passes("gate", rowwise.gate, fallback.gate, [trial_rows(vq)]):
+        return rowwise.gate(vq)
+    return fallback.gate(vq)
 
 
-@triton.jit
-def gate_kernel(vq, dout, result, rows, R: constexpr, W: constexpr):
-    row, i, mask = block(tl.program_id(0), rows, R, W)
-    v, q = load(vq + 2 * row + i, mask), load(vq + 2 * row + W + i, mask)
-    if dout is None:
-        tl.store(result + row + i, v * silu(q), mask)
-    else:
-        do = load(dout + row + i, mask)
-        tl.store(result + 2 * row + i, do * silu(q), mask)
-        tl.store(result + 2 * row + W + i, do * v * silu(q, SLOPE=True), mask)
+def scan(
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    state: Tensor | None = None,
+    keep_state: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """Without `keep_state`, the last state, which outweighs a short sequence, may come empty."""
+
+    def on_any_numbers(
+        scan: loop.Scan,
+        x: Tensor,
+        dt: Tensor,
+        A: Tensor,
+        B: Tensor,
+        C: Tensor,
+        state: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        y, S = scan(x, 0.1 * dt.abs(), -A.abs(), B, C, state)
+        return (y, S) if keep_state else y
+
+    kernel = partial(chunked.scan, keep_state=keep_state)
+    L = int(TRIAL_CHUNKS * chunked.chunk_length(x))
+    if x.shape[1] <= chunked.chunk_length(x):
+        L = chunked.chunk_length(x) - 1  # a longer one would get other tiles
+    x_like, dt_like, B_like, C_like = (shaped(t, 2, L, *t.shape[2:]) for t in (x, dt, B, C))
+    like = [x_like, dt_like, A, B_like, C_like]
+    if state is not None:
+        like.append(shaped(state, 2, *state.shape[1:]))
+    name = "scan" if keep_state else "stateless scan"
+    if trial.passes(
+        name, partial(on_any_numbers, kernel), partial(on_any_numbers, fallback.scan), like
+    ):
+        return kernel(x, dt, A, B, C, state)
+    return fallback.scan(x, dt, A, B, C, state)
 
 
-def by_rows(kernel: Any, like: Tensor, *args: Any, programs: int | None = None) -> None:
-    W = like.shape[-1]
-    rows, R = like.numel() // W, max(1, TILE // pow2(W))
-    launch(kernel, (programs or triton.cdiv(rows, R),), min(16, R * pow2(W) // 512), *args, rows, R, W)
+def recurrent_mixer(
+    proj: Tensor, w: Weights, state: State | None, keep_state: bool = True
+) -> tuple[Tensor, State]:
+    """Only the scan is Triton here; the convolution and the norm are PyTorch."""
+    # Before its norm, y can overflow float16.
+    dtype = torch.bfloat16 if proj.dtype == torch.bfloat16 else torch.float32
 
+    def scan_in_dtype(
+        x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, S: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        return scan(x.to(dtype), dt, A, B, C, S, keep_state)
 
-class AddNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, h: Tensor, update: Any, gain: Tensor, eps: float, dtype: torch.dtype) -> tuple[Tensor, ...]:
-        total, out = torch.empty_like(h), torch.empty_like(h, dtype=dtype)
-        by_rows(norm_forward, h, h, update, gain, total, out, eps)
-        ctx.save_for_backward(total, gain)
-        ctx.eps, ctx.update_dtype = eps, None if update is None else update.dtype
-        return total, out
-
-    @staticmethod
-    def backward(ctx: Any, dtotal: Tensor, dout: Tensor) -> tuple[Tensor | None, ...]:
-        h, gain = ctx.saved_tensors
-        dh, dupdate = torch.empty_like(h), ctx.update_dtype and torch.empty_like(h, dtype=ctx.update_dtype)
-        partial = h.new_empty(min(common.PROGRAMS, 1 + h.numel() // TILE), len(gain), dtype=torch.float32)
-        args = h, gain, dtotal.contiguous(), dout.contiguous(), dh, dupdate, partial, ctx.eps
-        by_rows(norm_backward, h, *args, programs=len(partial))
-        return dh, dupdate, partial.sum(0), None, None
-
-
-class Gate(torch.autograd.Function):
-    """[v | q] -> v silu(q)"""
-
-    @staticmethod
-    def forward(ctx: Any, vq: Tensor) -> Tensor:
-        vq, out = vq.contiguous(), vq.new_empty(*vq.shape[:-1], vq.shape[-1] // 2)
-        by_rows(gate_kernel, out, vq, None, out)
-        ctx.save_for_backward(vq)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, dout: Tensor) -> Tensor:
-        dvq = torch.empty_like(vq := ctx.saved_tensors[0])
-        by_rows(gate_kernel, dout, vq, dout.contiguous(), dvq)
-        return dvq
-
-
-def add_norm(h: Tensor, update: Tensor | None, gain: Tensor, eps: float, last: bool = False) -> tuple[Tensor, Tensor]:
-    """h + update, and its RMSNorm: in autocast's dtype for the product that follows, or like h if it is the last."""
-    cast = torch.is_autocast_enabled(h.device.type) and not last
-    dtype = torch.get_autocast_dtype(h.device.type) if cast else h.dtype
-    return AddNorm.apply(h.contiguous(), None if update is None else update.contiguous(), gain.contiguous(), eps, dtype)
+    return loop.recurrent_mixer(proj, w, state, scan_in_dtype)
 
 
 def mixer(proj: Tensor, w: Weights) -> Tensor:
-    """As loop.mixer."""
-    if proj.shape[1] <= 8 and short.warps(w) <= 8:
-        return short.Mixer.apply(proj.contiguous(), *(t.contiguous() for t in w))
-    dtype = torch.bfloat16 if proj.dtype == torch.bfloat16 else torch.float32  # y before its norm can overflow float16
-    return loop.mixer(proj, w, lambda x, dt, A, B, C: scan(x.to(dtype), dt, A, B, C, end=False))
+    if proj.shape[1] > short.MAX_TOKENS or not short.fits(w):
+        out, _ = recurrent_mixer(proj, w, None, keep_state=False)
+        return out
+
+    def kernel(proj: Tensor, *weights: Tensor) -> Tensor:
+        return short.mixer(proj, Weights(*weights))
+
+    def reference(proj: Tensor, *weights: Tensor) -> Tensor:
+        return fallback.mixer(proj, Weights(*weights))
+
+    like = [shaped(proj, trial_batch(proj), *proj.shape[1:]), *w]
+    if trial.passes("mixer", kernel, reference, like):
+        return kernel(proj, *w)
+    return reference(proj, *w)
 
 
-def mixer_step(u: Tensor, w_in: Tensor, prefix: Tensor, target: Tensor, rows: Tensor, w: Weights) -> Tensor:
-    """Project u into the last of the cached rows (step, sample, column), and mix it with them and prefix[target]."""
-    torch.mm(u, w_in.to(u.dtype).T, out=rows[-1])
-    past, L, out = prefix.shape[1], prefix.shape[1] + len(rows), u.new_empty(len(u), len(w.gain))
-    if L > 12 or short.warps(w) > 8:
-        return mixer(torch.cat([prefix[target], rows.transpose(0, 1)], 1), w)[:, -1]
-    args = prefix.contiguous(), target.contiguous(), out, None, None, *(t.contiguous() for t in w)
-    launch(short.forward, (len(u),), short.warps(w), rows, *args, past, L, *w.sizes())
-    return out
+def empty_rows(prefix: Tensor, steps: int, samples: int) -> Tensor:
+    return prefix.new_empty(steps, samples, prefix.shape[2])
 
 
-gate, linear = Gate.apply, F.linear
+def mixer_step(
+    u: Tensor, w_in: Tensor, prefix: Tensor, target: Tensor, rows: Tensor, w: Weights
+) -> Tensor:
+    def kernel(rows: Tensor, prefix: Tensor, *weights: Tensor) -> Tensor:
+        reverse = torch.arange(len(prefix), device=rows.device).flip(0)
+        return short.last_token(prefix, reverse, rows, Weights(*weights))
+
+    def reference(rows: Tensor, prefix: Tensor, *weights: Tensor) -> Tensor:
+        proj = torch.cat([prefix.flip(0), rows.transpose(0, 1)], 1)
+        return fallback.mixer(proj, Weights(*weights))[:, -1]
+
+    steps, _, columns = rows.shape
+    batch = trial_batch(u)
+    like = [shaped(rows, steps, batch, columns), shaped(prefix, batch, *prefix.shape[1:]), *w]
+    laid_out = rows.is_contiguous()  # unless the fallback made the cache
+    if laid_out and short.fits(w) and trial.passes("decoding", kernel, reference, like):
+        torch.mm(u, w_in.to(u.dtype).T, out=rows[-1])
+        return short.last_token(prefix, target, rows, w)
+    return fallback.mixer_step(u, w_in, prefix, target, rows, w)

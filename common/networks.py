@@ -1,0 +1,131 @@
+"""What the steps ask of a surrogate and of a generator, whichever recipe made them."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from cell import Stack
+from common import device
+from common.errors import BadInput
+from common.meta import BackboneSizes, NetworkMeta, Recipe, SurrogateMeta
+from mamba import Backbone
+
+ALL_FREQUENCIES = slice(None)
+CPU_CELLS = 2048  # at a time: a CPU is quickest on what fits its cache
+
+
+class Examples(NamedTuple):
+    """Cells and their responses, on a network's device."""
+
+    w: Tensor  # (cell, layer)
+    t: Tensor  # complex (cell, freq)
+
+
+class Network(nn.Module):
+    recipe: Recipe
+
+    def __init__(self, stack: Stack, sizes: BackboneSizes, backbone: Backbone) -> None:
+        super().__init__()
+        self.stack = stack  # the paper's networks use only its depth and its allowed values
+        self.sizes = sizes
+        self.backbone = backbone
+        self.overflowed = False
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def examples(self, w: NDArray, t: NDArray) -> Examples:
+        w_tensor = torch.as_tensor(w).float()
+        t_tensor = torch.as_tensor(t).cfloat()
+        return Examples(w_tensor.to(self.device), t_tensor.to(self.device))
+
+    def autocast(self) -> AbstractContextManager:
+        """16-bit products where the device has them. Embeddings and outputs stay outside it."""
+        dtype = device.precision(self.device, training=torch.is_grad_enabled())
+        if dtype == torch.float32 or self.overflowed:
+            return nullcontext()
+        return torch.autocast(self.device.type, dtype, cache_enabled=False)
+
+    def finite(self, compute: Callable[[], Tensor]) -> Tensor:
+        """What `compute` returns. If float16 overflowed in it, this network turns to float32."""
+        result = compute()
+        if result.isfinite().all():
+            return result
+        if self.overflowed or device.precision(self.device, training=False) == torch.float32:
+            raise BadInput(
+                f"the {type(self).__name__} gives NaN; train it again with another --seed"
+            )
+        print(f"float16 overflowed in the {type(self).__name__}; using float32", file=sys.stderr)
+        self.overflowed = True
+        return self.finite(compute)
+
+
+class Surrogate(Network):
+    """forward(w (cell, layer), band) -> complex t (cell, freq), at a slice of its frequencies."""
+
+    meta: SurrogateMeta  # of the file that it was loaded from
+
+    def __init__(self, stack: Stack, freq_ghz: NDArray, sizes: BackboneSizes) -> None:
+        super().__init__(stack, sizes, Backbone(**sizes))
+        self.freq_ghz = freq_ghz
+        self.design = int(
+            np.abs(freq_ghz - stack.freq_ghz).argmin()
+        )  # the design frequency's index
+
+    def cells_at_once(self, freqs: int) -> int:
+        cells = CPU_CELLS
+        if self.device.type != "cpu":
+            cells = device.tokens_at_once(self.device) // (2 * self.stack.depth)
+        return cells * 8 // (7 + freqs)  # a frequency takes an eighth of a cell's memory, at most
+
+    @torch.no_grad()
+    def predict(self, w: NDArray, band: slice = ALL_FREQUENCIES) -> NDArray:
+        """As forward, for any number of cells, in numpy."""
+
+        def predict_part(part: Tensor) -> Tensor:
+            return self.finite(lambda: self(part.to(self.device).float(), band).cpu())
+
+        parts = torch.as_tensor(w).split(self.cells_at_once(len(self.freq_ghz[band])))
+        return torch.cat([predict_part(part) for part in parts]).numpy()
+
+    def label(self, w: NDArray) -> NDArray:
+        """t (cell,) at the design frequency."""
+        return self.predict(w, slice(self.design, self.design + 1))[:, 0]
+
+
+class Generator(Network):
+    """A causal backbone. A subclass says how a target and tokens enter it, and logits leave it."""
+
+    meta: NetworkMeta  # of the file that it was loaded from
+    headroom: float  # how far above its corpus's best |T|^2 it pays to aim
+
+    def __init__(self, stack: Stack, sizes: BackboneSizes) -> None:
+        super().__init__(stack, sizes, Backbone(**sizes, eps=1e-4, rescale=True))
+        self.reach = nn.Buffer(torch.ones(360))  # the corpus's best |T|^2 at each degree of phase
+
+    def set_reach(self, envelope: NDArray) -> None:
+        """From a corpus's envelope (360,). The neighbours fill in for a degree with few cells."""
+        best = np.max([np.roll(envelope, shift) for shift in (-1, 0, 1)], axis=0)
+        self.reach[:] = torch.tensor(best).clamp(min=0.01)
+
+    def prompt(self, t: Tensor) -> Tensor:
+        """Complex targets (cell,) -> the first tokens (cell, token, width)"""
+        raise NotImplementedError
+
+    def embed(self, tokens: Tensor, layer: int, prompt: Tensor) -> Tensor:
+        """The tokens (cell, n) of the n layers from `layer` on -> (cell, n, width)"""
+        raise NotImplementedError
+
+    def logits(self, h: Tensor) -> Tensor:
+        """(..., width) -> (..., vocabulary)"""
+        raise NotImplementedError

@@ -1,0 +1,191 @@
+"""A layer's operations in plain PyTorch, for CPUs and wherever the Triton kernels cannot serve.
+
+Arguments have the usual shapes, (batch, L, channel), but results lie in memory as (channel, L,
+batch). With few tokens and narrow heads only the batch is long enough to fill a CPU's vectors,
+and every split by channel is then contiguous.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import loop
+from .context import Context
+from .loop import GATED_EPS, TAPS, State, Weights, wide
+
+CHUNK = 64  # tokens of the scan at a time
+SHORT = 16  # the longest sequence whose tokens are mixed pair by pair
+MIN_EXPONENT = -50  # a smaller decay would be subnormal in float32, and those are slow
+
+
+def is_transformed() -> bool:
+    """Whether vmap, func.grad, jit.trace or compile is watching; they need plain operations."""
+    if torch.compiler.is_compiling():
+        return True
+    return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+
+
+def flip(t: Tensor) -> Tensor:
+    """(batch, ..., channel) <-> (channel, ..., batch)"""
+    return t.transpose(0, -1)
+
+
+class OneDnnProduct(torch.autograd.Function):
+    """a @ b. On AMD CPUs with AVX-512, oneDNN is twice as fast as the BLAS behind torch.mm."""
+
+    @staticmethod
+    def serves(t: Tensor) -> bool:
+        if is_transformed() or not t.is_cpu or t.dtype != torch.float32 or t.numel() == 0:
+            return False
+        has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        has_onednn = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        return has_avx512 and has_onednn and not torch.is_autocast_enabled("cpu")
+
+    @staticmethod
+    def forward(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = ctx.saved_tensors
+        dy = dy.contiguous()
+        return OneDnnProduct.apply(dy, b.T), OneDnnProduct.apply(a.T, dy)
+
+
+def linear(u: Tensor, weight: Tensor) -> Tensor:
+    columns = flip(u).flatten(1).contiguous()  # (channel, token)
+    y = OneDnnProduct.apply(weight, columns) if OneDnnProduct.serves(u) else weight @ columns
+    return flip(y.view(len(weight), *flip(u).shape[1:]))
+
+
+def norm(h: Tensor, gain: Tensor, eps: float) -> Tensor:
+    """RMSNorm over the first axis."""
+    rho = torch.rsqrt(wide(h).square().mean(0) + eps)
+    scaled = (h * rho).flatten(1) * gain[:, None]
+    return scaled.view(h.shape).to(h.dtype)
+
+
+def add_norm(
+    h: Tensor, update: Tensor | None, gain: Tensor, eps: float, last: bool = False
+) -> tuple[Tensor, Tensor]:
+    """h + update, and its RMSNorm. The `last` of a network is returned in the usual layout."""
+    h = flip(h).contiguous() if update is None else flip(h) + flip(update)
+    u = flip(norm(h, gain, eps))
+    return flip(h), u.contiguous() if last else u
+
+
+def gate(vq: Tensor) -> Tensor:
+    """[v | q] -> v silu(q)"""
+    v, q = flip(vq).chunk(2)
+    return flip(v * F.silu(q))
+
+
+class CausalMix(torch.autograd.Function):
+    """y[h, p, t, b] = sum over s <= t of M[h, s, t, b] x[h, p, s, b], skipping all s > t."""
+
+    @staticmethod
+    def forward(ctx: Context, M: Tensor, x: Tensor) -> Tensor:
+        ctx.save_for_backward(M, x)
+        y = M[:, None, 0] * x[:, :, :1]
+        for s in range(1, x.shape[2]):
+            y[:, :, s:].addcmul_(M[:, None, s, s:], x[:, :, s, None])
+        return y
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, Tensor]:
+        M, x = ctx.saved_tensors
+        dM = torch.zeros_like(M)
+        dx = torch.zeros_like(x)
+        for t in range(x.shape[2]):
+            past = slice(t + 1)
+            dx[:, :, past].addcmul_(M[:, None, past, t], dy[:, :, t, None])
+            dM[:, past, t] = (x[:, :, past] * dy[:, :, t, None]).sum(1)
+        return dM, dx
+
+
+def dual_mixer(z: Tensor, raw: Tensor, dt: Tensor, w: Weights) -> Tensor:
+    """The mixer as a sum over pairs of tokens, with no state. All are (channel, token, batch).
+
+    z holds the tokens whose output is wanted: all L of them, or only the last.
+    """
+    H, P, N = w.sizes()
+    _, L, batch = raw.shape
+    wanted = slice(L - z.shape[1], None)
+    token = torch.arange(L, device=z.device)
+    lag = token[:, None] - token
+
+    # The convolution of each channel is a banded matrix over the tokens.
+    tap_lags = torch.arange(TAPS - 1, -1, -1, device=z.device)
+    bands = (lag == tap_lags[:, None, None]).flatten(1).to(w.conv.dtype)  # (tap, t s)
+    conv = (w.conv.T @ bands).view(-1, L, L)
+    x, B, C = F.silu(torch.baddbmm(w.conv_bias[:, None, None], conv, raw)).split([H * P, N, N])
+
+    # M[head, s, t] is what token s gives token t. Pairs with s > t are finite but never read.
+    dt = F.softplus(wide(dt) + w.dt_bias[:, None, None])
+    log_decay = (dt * -w.A_log.exp()[:, None, None]).cumsum(1)
+    decay = (log_decay[:, None, wanted] - log_decay[:, :, None]).clamp(MIN_EXPONENT, 0).exp()
+    overlap = (wide(B)[:, :, None] * C[:, None, wanted]).sum(0)
+    skip = w.D[:, None, None, None] * (lag == 0)[:, wanted, None]
+    M = decay * overlap * dt[:, :, None] + skip
+
+    x = wide(x).view(H, P, L, batch)
+    y = CausalMix.apply(M, x) if z.shape[1] == L else (M[:, None, :, 0] * x).sum(2)
+    return norm(y.view(z.shape) * F.silu(z), w.gain, GATED_EPS).to(z.dtype)
+
+
+def mixer(proj: Tensor, w: Weights) -> Tensor:
+    """As loop.mixer."""
+    if proj.shape[1] > SHORT or is_transformed():
+        return loop.mixer(proj.contiguous(), w, scan)
+    z, raw, dt = flip(proj).split([len(w.gain), len(w.conv_bias), len(w.D)])
+    return flip(dual_mixer(z, raw, dt, w))
+
+
+def recurrent_mixer(proj: Tensor, w: Weights, state: State | None) -> tuple[Tensor, State]:
+    """As loop.recurrent_mixer."""
+    return loop.recurrent_mixer(proj.contiguous(), w, state, scan)
+
+
+def empty_rows(prefix: Tensor, steps: int, samples: int) -> Tensor:
+    """Room (step, sample, column) for the rows that mixer_step will add to a prefix."""
+    return prefix.new_empty(steps, prefix.shape[2], samples).mT
+
+
+def mixer_step(
+    u: Tensor, w_in: Tensor, prefix: Tensor, target: Tensor, rows: Tensor, w: Weights
+) -> Tensor:
+    """Project u (sample, width) into the last of `rows`, and return that token's (sample, inner).
+
+    Sample i has seen the rows prefix[target[i]] (token, column) and then rows[:, i].
+    """
+    inner = len(w.gain)
+    H = len(w.D)
+    rows[-1] = linear(u, w_in)
+    late = rows.permute(2, 0, 1)  # (column, step, sample)
+    early = flip(prefix)[inner:]  # no earlier z is needed
+    early = early.gather(2, target.expand(*early.shape[:2], -1))
+    seen = torch.cat([early, late[inner:]], 1)
+    return dual_mixer(late[:inner, -1:], seen[:-H], seen[-H:], w)[:, 0].T
+
+
+def scan(
+    x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """As loop.scan: pairs of tokens inside each chunk, and the recurrence from chunk to chunk."""
+    batch, _, H, P = x.shape
+    S = wide(x.new_zeros(batch, H, P, B.shape[-1]) if state is None else state)
+    by_head = (x, dt[..., None], B[:, :, None], C[:, :, None])
+    chunks = [wide(t).transpose(1, 2).split(CHUNK, 2) for t in by_head]
+    y = []
+    with torch.autocast(x.device.type, enabled=False):
+        for x_q, dt_q, B_q, C_q in zip(*chunks, strict=True):  # (batch, head or 1, token, ...)
+            x_q = x_q * dt_q
+            log_decay = (dt_q * A[:, None, None]).cumsum(2)
+            decay = (log_decay - log_decay.mT).clamp(MIN_EXPONENT, 0).exp()
+            within = (decay * (C_q @ B_q.mT).tril()) @ x_q
+            carried = log_decay.exp() * (C_q @ S.mT)
+            y.append((within + carried).transpose(1, 2))
+            total = log_decay[:, :, -1:]
+            S = total.exp() * S + (x_q * (total - log_decay).exp()).mT @ B_q
+    return torch.cat(y, 1).to(x.dtype), S
