@@ -3,10 +3,11 @@
 Below two comments that state the conventions, cell_0001.s2p reads:
 
     ! Parameters = {w1=14mil; w2=58mil; theta=0.0; phi=0.0; pol=te; refine=0}
-    # GHz S RI R 376.730314
+    # GHz S RI R 376.730313
     20 0.1 0.2 0.7 -0.6 0.7 -0.6 0.2 0.1
 
-A row is the frequency, then Re and Im of S11, S21, S12 and S22.
+A row is the frequency, then Re and Im of S11, S21, S12 and S22. scikit-rf's writer needs a
+Network for every file, which slows a folder of thousands by a third or more.
 """
 
 from dataclasses import replace

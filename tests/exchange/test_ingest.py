@@ -1,4 +1,4 @@
-"""Every layout is written here from a closed form, as its solver would write it, and must come back unchanged."""
+"""Every layout is written from a closed form, as by its solver, and must come back unchanged."""
 
 import re
 import sys
@@ -11,13 +11,12 @@ from conftest import script
 from skrf.io import Touchstone
 from skrf.network import s2a
 
-import cell
-import export
-import formats
-import fullwave
 import ingest
+import mom
 from cell import PAPER, Sheet, Slab
-from store import BadInput
+from common import cells, responses
+from common.errors import BadInput
+from exchange import read_touchstone, sweeps, touchstone
 
 NAMES = ["Wk1", "Wk2", "Wk3", "Wk4", "Wk5"]
 FREQ = np.linspace(18, 22, 41)
@@ -35,7 +34,9 @@ PARTS = {
 
 def truth(w, freq):
     """A made-up t (cell, freq) under exp(-iwt), whose phase wraps inside the band."""
-    return (0.3 + w[:, :1] / 160 + (freq - 20) / 50) * np.exp(1j * (w @ [1, 2, 3, 4, 5] / 7)[:, None] + 1.7j * freq)
+    return (0.3 + w[:, :1] / 160 + (freq - 20) / 50) * np.exp(
+        1j * (w @ [1, 2, 3, 4, 5] / 7)[:, None] + 1.7j * freq
+    )
 
 
 def at_ports(t, freq, path_mm):
@@ -44,7 +45,9 @@ def at_ports(t, freq, path_mm):
 
 
 def rows(*columns, separator="\t"):
-    return "".join(separator.join(f"{x:.12g}" for x in row) + "\n" for row in zip(*columns, strict=True))
+    return "".join(
+        separator.join(f"{x:.12g}" for x in row) + "\n" for row in zip(*columns, strict=True)
+    )
 
 
 def settings(legs):
@@ -55,9 +58,14 @@ def cst(w, freq, s, tags, order=1, labels=(CROSS, CO, REFLECTED), unit=("GHz", 1
     text = ""
     for n in range(len(w))[::order]:
         for label in labels:
-            heading = f'#"Frequency / {unit[0]}"' + "".join(f'\t"{label} ({n + 1}) [{tag}]"' for tag in tags.values())
-            text += f"#Parameters = {{Mesh Pass=3; p=3.06; theta=0; {settings(w[n])}}}\n{heading}\n#{'-' * 40}\n"
-            text += rows(freq * unit[1], *(PARTS[part](s[n] * (1 if label == CO else 0.1j)) for part in tags))
+            heading = f'#"Frequency / {unit[0]}"' + "".join(
+                f'\t"{label} ({n + 1}) [{tag}]"' for tag in tags.values()
+            )
+            text += f"#Parameters = {{Mesh Pass=3; p=3.06; theta=0; {settings(w[n])}}}\n"
+            text += f"{heading}\n#{'-' * 40}\n"
+            text += rows(
+                freq * unit[1], *(PARTS[part](s[n] * (1 if label == CO else 0.1j)) for part in tags)
+            )
     return text
 
 
@@ -75,24 +83,41 @@ def cell_list(w):
     return "Wk1  Wk2  Wk3  Wk4  Wk5\n" + rows(*(w * 0.0254).T, separator="  ")
 
 
+def navigator(w):
+    runs = rows(range(1, len(w) + 1), *w.T * 0.0254, separator=",")
+    return f'" 3D Run ID",{",".join(NAMES)}\n{runs}"0",""'
+
+
 def hfss_long(w, freq, s, functions):
-    header = [*(f"${x} [um]" for x in NAMES), "Phase [deg]", "Freq [MHz]", "mag(S(FloquetPort1:1,FloquetPort1:1)) []"]
+    header = [
+        *(f"${x} [um]" for x in NAMES),
+        "Phase [deg]",
+        "Freq [MHz]",
+        "mag(S(FloquetPort1:1,FloquetPort1:1)) []",
+    ]
     text = ",".join(f'"{x}"' for x in header + list(functions.values())) + "\n"
     for legs, row in zip(w, s, strict=True):
         fixed = np.outer([*legs * 25.4, 0], np.ones(len(freq)))
-        text += rows(*fixed, freq * 1e3, freq / 99, *(PARTS[part](row) for part in functions), separator=",")
+        text += rows(
+            *fixed, freq * 1e3, freq / 99, *(PARTS[part](row) for part in functions), separator=","
+        )
     return text
 
 
 def hfss_wide(w, freq, s, part):
     def variation(a, b, c, d, e):
-        return f"Wk1='{a * 0.0254:g}mm' Wk2='{b:g}mil' Wk3='{c * 25.4:g}um' Wk4='{d * 2.54e-5:g}meter' $Wk5='{e:g}mil'"
+        return (
+            f"Wk1='{a * 0.0254:g}mm' Wk2='{b:g}mil' Wk3='{c * 25.4:g}um' "
+            f"Wk4='{d * 2.54e-5:g}meter' $Wk5='{e:g}mil'"
+        )
 
-    header = ",".join(['"Freq [GHz]"', *(f"\"{part}({HFSS}) [] - $er='3' {variation(*legs)}\"" for legs in w)])
+    header = ",".join(
+        ['"Freq [GHz]"', *(f"\"{part}({HFSS}) [] - $er='3' {variation(*legs)}\"" for legs in w)]
+    )
     return header + "\n" + rows(freq, *PARTS[part](s), separator=",")
 
 
-def touchstone(head, freq, s, parts, ports=2, place=1):
+def touchstone_text(head, freq, s, parts, ports=2, place=1):
     values = np.full((ports**2, len(freq)), 0.05 + 0.02j)
     values[place] = s
     return head + rows(freq, *(PARTS[part](x) for x in values for part in parts), separator=" ")
@@ -100,48 +125,91 @@ def touchstone(head, freq, s, parts, ports=2, place=1):
 
 def cst_touchstone(w, freq, s):
     ports = [("Zmax", 1), ("Zmax", 2), ("Zmin", 1), ("Zmin", 2)]
-    head = "".join(f'! Touchstone port {n} = CST MWS port {p} ("") mode {m}\n' for n, (p, m) in enumerate(ports, 1))
+    head = "".join(
+        f'! Touchstone port {n} = CST MWS port {p} ("") mode {m}\n'
+        for n, (p, m) in enumerate(ports, 1)
+    )
     return {
-        f"{n}.s4p": touchstone(
-            f"! Parameters = {{{settings(x)}}}\n{head}# GHz S DB R 0\n", freq, y, ("db", "deg"), 4, 8
+        f"{n}.s4p": touchstone_text(
+            f"! Parameters = {{{settings(x)}}}\n{head}# GHz S DB R 0\n",
+            freq,
+            y,
+            ("db", "deg"),
+            4,
+            8,
         )
         for n, (x, y) in enumerate(zip(w, s, strict=True))
     }
 
 
 def hfss_touchstone(w, freq, s, second="FloquetPort2:1"):
-    tail = f"!Data is not renormalized\n  # GHZ S MA\n! Port[1] = FloquetPort1:1\n! Port[2] = {second}\n"
-    heads = ["! Variables:\n" + "".join(f"!  {a} = {b * 25.4:g}um\n" for a, b in zip(NAMES, x, strict=True)) for x in w]
-    return {f"{n}.S2P": touchstone(heads[n] + tail, freq, s[n], ("mag", "deg")) for n in range(len(w))}
+    tail = "!Data is not renormalized\n  # GHZ S MA\n"
+    tail += f"! Port[1] = FloquetPort1:1\n! Port[2] = {second}\n"
+    heads = [
+        "! Variables:\n"
+        + "".join(f"!  {a} = {b * 25.4:g}um\n" for a, b in zip(NAMES, x, strict=True))
+        for x in w
+    ]
+    return {
+        f"{n}.S2P": touchstone_text(heads[n] + tail, freq, s[n], ("mag", "deg"))
+        for n in range(len(w))
+    }
 
 
 def plain(w, freq, s):
-    columns = *np.repeat(w * 0.0254, len(freq), 0).T, np.tile(freq, len(w)), abs(s).ravel(), PARTS["deg"](s).ravel()
-    return ";".join(NAMES) + ";Frequency (GHz);S21_mag;S21_deg\n" + rows(*columns, separator=";").replace(".", ",")
+    columns = (
+        *np.repeat(w * 0.0254, len(freq), 0).T,
+        np.tile(freq, len(w)),
+        abs(s).ravel(),
+        PARTS["deg"](s).ravel(),
+    )
+    return (
+        ";".join(NAMES)
+        + ";Frequency (GHz);S21_mag;S21_deg\n"
+        + rows(*columns, separator=";").replace(".", ",")
+    )
 
 
 POLAR = {"mag": "Magnitude", "deg": "Phase in Degrees"}
 LAYOUTS = {
     "cst, one file": lambda *x: {"a.txt": cst(*x, POLAR, unit=("THz", 1e-3))},
-    "cst, two files": lambda *x: {"a.txt": cst(*x, {"db": "Magnitude"}), "b.txt": cst(*x, {"deg": "Phase"}, order=-1)},
-    "cst, re and im": lambda *x: {"a.txt": cst(*x, {"re": "Real Part"}) + cst(*x, {"im": "Imaginary Part"})},
-    "cst, decimal commas": lambda *x: {"a.txt": cst(*x, {"db": "Magnitude / dB", "deg": "Phase"}).replace(".", ",")},
-    "cst, older": lambda *x: {"a.txt": cst_old(*x, ["db"]), "b.txt": cst_old(*x, ["deg"]), "c.txt": cell_list(x[0])},
+    "cst, two files": lambda *x: {
+        "a.txt": cst(*x, {"db": "Magnitude"}),
+        "b.txt": cst(*x, {"deg": "Phase"}, order=-1),
+    },
+    "cst, re and im": lambda *x: {
+        "a.txt": cst(*x, {"re": "Real Part"}) + cst(*x, {"im": "Imaginary Part"})
+    },
+    "cst, decimal commas": lambda *x: {
+        "a.txt": cst(*x, {"db": "Magnitude / dB", "deg": "Phase"}).replace(".", ",")
+    },
+    "cst, older": lambda *x: {
+        "a.txt": cst_old(*x, ["db"]),
+        "b.txt": cst_old(*x, ["deg"]),
+        "c.txt": cell_list(x[0]),
+    },
     "cst, navigator": lambda w, *x: {
         "a.txt": re.sub("#Parameters.*\n", "", cst(w, *x, POLAR, order=-1)),
-        "b.csv": f'" 3D Run ID",{",".join(NAMES)}\n{rows(range(1, len(w) + 1), *w.T * 0.0254, separator=",")}"0",""',
+        "b.csv": navigator(w),
     },
     "cst, the authors' pair": lambda w, *x: {
         "a.txt": re.sub(r'\t"[^\t]*Phase.*|Wk', "", cst(w, *x, POLAR, labels=[CO])),
         "b.txt": cell_list(w),
     },
-    "hfss, long": lambda *x: {"a.csv": hfss_long(*x, {"db": f"dB({HFSS}) []", "deg": f"ang_deg({HFSS}) [deg]"})},
-    "hfss, radians": lambda *x: {"a.csv": hfss_long(*x, {"mag": f"mag({HFSS}) []", "rad": f"ang_rad({HFSS}) [rad]"})},
+    "hfss, long": lambda *x: {
+        "a.csv": hfss_long(*x, {"db": f"dB({HFSS}) []", "deg": f"ang_deg({HFSS}) [deg]"})
+    },
+    "hfss, radians": lambda *x: {
+        "a.csv": hfss_long(*x, {"mag": f"mag({HFSS}) []", "rad": f"ang_rad({HFSS}) [rad]"})
+    },
     "hfss, wide": lambda *x: {"a.csv": hfss_wide(*x, "re"), "b.csv": hfss_wide(*x, "im")},
     "touchstone, cst": cst_touchstone,
     "touchstone, hfss": hfss_touchstone,
     "touchstone, sibling": lambda w, freq, s: {
-        **{f"{n}.s2p": touchstone("# GHz S RI R 50\n", freq, row, ("re", "im")) for n, row in enumerate(s)},
+        **{
+            f"{n}.s2p": touchstone_text("# GHz S RI R 50\n", freq, row, ("re", "im"))
+            for n, row in enumerate(s)
+        },
         **{f"{n}-parameter.txt": settings(legs).replace("; ", "\n") for n, legs in enumerate(w)},
     },
     "plain": lambda *x: {"a.csv": plain(*x)},
@@ -159,16 +227,24 @@ def read(tmp_path, monkeypatch):
         for name, text in files.items():
             Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
         paths = [name for name in files if not name.endswith("-parameter.txt")]
-        monkeypatch.setattr(sys, "argv", ["ingest.py", *paths, "--params", *names, "--out", "x.npz", *options.split()])
+        monkeypatch.setattr(
+            sys,
+            "argv",
+            ["ingest.py", *paths, "--params", *names, "--out", "x.npz", *options.split()],
+        )
         ingest.main()
-        return cell.load_response("x.npz")
+        return responses.load("x.npz")
 
     return run
 
 
 def assert_holds(got, w, t, tolerance=1e-7):
-    assert sorted(got.w.tolist()) == sorted(w.tolist())  # exactly, so rounded millimetres have snapped to the grid
-    np.testing.assert_allclose(got.t[[got.w.tolist().index(x) for x in w.tolist()]], t, atol=tolerance)
+    assert sorted(got.w.tolist()) == sorted(
+        w.tolist()
+    )  # exactly, so rounded millimetres have snapped to the grid
+    np.testing.assert_allclose(
+        got.t[[got.w.tolist().index(x) for x in w.tolist()]], t, atol=tolerance
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -176,9 +252,13 @@ def assert_holds(got, w, t, tolerance=1e-7):
 def test_every_layout_comes_back(read, layout, seed):
     rng = np.random.default_rng(seed)
     w, ports = rng.integers(0, 81, (rng.integers(1, 6), 5)).astype(float), rng.uniform(0, 45, 2)
-    wanted = np.array([18, *rng.uniform(18, 22, 40), 22])  # mostly between samples, some across a wrap
+    wanted = np.array(
+        [18, *rng.uniform(18, 22, 40), 22]
+    )  # mostly between samples, some across a wrap
     files = LAYOUTS[layout](w, FREQ, at_ports(truth(w, FREQ), FREQ, ports.sum()))
-    got = read(files, f"--no-check --port-mm {ports[0]} {ports[1]} --freq-ghz {' '.join(map(str, wanted))}")
+    got = read(
+        files, f"--no-check --port-mm {ports[0]} {ports[1]} --freq-ghz {' '.join(map(str, wanted))}"
+    )
     assert_holds(got, w, truth(w, wanted))
     assert got.meta["source"] == "outside" and got.stack == PAPER
 
@@ -193,14 +273,24 @@ def test_every_layout_comes_back(read, layout, seed):
 )
 def test_the_authors_tables_are_in_our_conventions(read, names, freq):
     t = truth(W, freq)
-    text = ",".join(NAMES + names) + "\n" + rows(*W.T, *abs(t.T) ** 2, *np.angle(t.T, deg=True), separator=",")
+    text = (
+        ",".join(NAMES + names)
+        + "\n"
+        + rows(*W.T, *abs(t.T) ** 2, *np.angle(t.T, deg=True), separator=",")
+    )
     assert_holds(read({"a.csv": text}, f"--no-check --freq-ghz {' '.join(map(str, freq))}"), W, t)
 
 
 def test_only_rounding_snaps(read):
     text = "w1,w2,w3,w4,w5,t_re,t_im,phase note\n0.356,0.3556,0.3559,0.36,2.032,0.6,0.1,none\n"
-    got = read({"a.csv": text}, "--no-check --unit mm", cell.leg_names(5))
+    got = read({"a.csv": text}, "--no-check --unit mm", cells.leg_names(5))
     np.testing.assert_allclose(got.w, [[14, 14, 0.3559 / 0.0254, 0.36 / 0.0254, 80]], rtol=1e-9)
+
+
+def test_a_columns_unit_may_hold_the_parameters_name(read):
+    text = "h [mil],i [mil],k [mil],l [mil],m [mil],t_re,t_im\n1,2,1,2,1,0.6,0.1\n"
+    got = read({"a.csv": text}, "--no-check --unit mm", list("hiklm"))
+    assert got.w.tolist() == [[1, 2, 1, 2, 1]]
 
 
 def test_curve_chooses_another_mode(read):
@@ -209,11 +299,17 @@ def test_curve_chooses_another_mode(read):
 
 
 def test_renormalised_data_are_converted_back(read):
-    z = 120 - 300j  # a series impedance between the ports, whose S-parameters are known in any reference
+    z = (
+        120 - 300j
+    )  # a series impedance between the ports, whose S-parameters are known in any reference
     s11, s21 = z / (z + 100), 100 / (z + 100)
     row = rows([20], *([part(x)] for x in (s11, s21, s21, s11) for part in (np.real, np.imag)))
     files = {"a.s2p": f"! Parameters = {{{settings(W[0])}}}\n# GHz S RI R 50\n{row}"}
-    assert_holds(read(files, "--port-mm 0 0 --no-check --renormalised"), W[:1], [[np.conj(1 / (1 + z / 753.460626))]])
+    assert_holds(
+        read(files, "--port-mm 0 0 --no-check --renormalised"),
+        W[:1],
+        [[np.conj(1 / (1 + z / 753.460626))]],
+    )
 
 
 def test_no_run_is_dropped_silently(read, capsys):
@@ -222,7 +318,13 @@ def test_no_run_is_dropped_silently(read, capsys):
     s[1, 3], s[4], s[5], s[6], s[7] = np.nan, np.nan, 0, 1.02, 3
     got, printed = read({"a.txt": cst(w, FREQ, s, POLAR, labels=[CO])}), capsys.readouterr().out
     assert_holds(got, w[[0, 1, 2, 6]], [*truth(W, np.array([20])), [1.02]])
-    for note, blocks in {"failed": "56", "missing": "2", "duplicate": "4", "|T| above": "7", "> 1.1": "8"}.items():
+    for note, blocks in {
+        "failed": "56",
+        "missing": "2",
+        "duplicate": "4",
+        "|T| above": "7",
+        "> 1.1": "8",
+    }.items():
         (line,) = (line for line in printed.splitlines() if note in line)
         assert "".join(re.findall(r"a.txt, block (\d)", line)) == blocks
     assert sum(map(len, got.meta["notes"].values())) == 6
@@ -237,11 +339,19 @@ REFUSALS = {
         "b.txt": cst(W[:2], FREQ, S, {"deg": "Phase"}),
     },
     "tot. efficiency .* not an S-parameter": {"a.txt": GOOD.replace(CO, "Tot. Efficiency [1]")},
-    r"mag\(v1\).* not an S-parameter": {"a.csv": '"Freq [MHz]","mag(V1) [V]","ang_deg(V1) [deg]"\n10,19,-10\n'},
-    "no mag for": {"a.csv": hfss_long(W, FREQ, S, {"mag": f"mag({HFSS})^2", "deg": f"arg({HFSS})"})},
-    "holds only .* export the co-polar": {"a.txt": cst(W, FREQ, S, POLAR, labels=[CROSS, REFLECTED])},
+    r"mag\(v1\).* not an S-parameter": {
+        "a.csv": '"Freq [MHz]","mag(V1) [V]","ang_deg(V1) [deg]"\n10,19,-10\n'
+    },
+    "no mag for": {
+        "a.csv": hfss_long(W, FREQ, S, {"mag": f"mag({HFSS})^2", "deg": f"arg({HFSS})"})
+    },
+    "holds only .* export the co-polar": {
+        "a.txt": cst(W, FREQ, S, POLAR, labels=[CROSS, REFLECTED])
+    },
     "holds only s.floquetport1:1": hfss_touchstone(W, FREQ, S, second="FloquetPort1:2"),
-    "more ports .* --curve": {"a.s4p": touchstone("# GHz S RI R 0\n", FREQ, S[0], ("re", "im"), 4)},
+    "more ports .* --curve": {
+        "a.s4p": touchstone_text("# GHz S RI R 0\n", FREQ, S[0], ("re", "im"), 4)
+    },
     "never step back": {"a.s2p": TWO_PORT + TWO_PORT},
     "needs a line like": {"a.s2p": TWO_PORT.replace("# GHZ S MA", "")},
     "block 2: this run has .* but not": {"a.txt": GOOD.replace(f"{CO} (2)", f"{CROSS} (2)")},
@@ -252,15 +362,24 @@ REFUSALS = {
     "theta = 30": {"a.txt": GOOD.replace("theta=0", "theta=30")},
     "no parameter wk3": {"a.txt": GOOD.replace("Wk3", "L3")},
     "wk1 = 'p/2' is not a number": {"a.txt": GOOD.replace("Wk1=0.3556", "Wk1=p/2")},
-    "wk1 = '3ghz' is not a number, bare or in mm": {"a.txt": GOOD.replace("Wk1=0.3556", "Wk1=3GHz")},
+    "wk1 = '3ghz' is not a number, bare or in mm": {
+        "a.txt": GOOD.replace("Wk1=0.3556", "Wk1=3GHz")
+    },
     "--unit mil fits.* w1 = 551": {"a.txt": cst(W / 0.0254, FREQ, S, POLAR)},
     "'3d run id' is not a frequency": {"a.txt": GOOD.replace("Frequency / GHz", "3D Run ID")},
-    "'freq' is not a frequency with its unit": {"a.csv": plain(W, FREQ, S).replace("Frequency (GHz)", "freq")},
+    "'freq' is not a frequency with its unit": {
+        "a.csv": plain(W, FREQ, S).replace("Frequency (GHz)", "freq")
+    },
     "block 1: .*columns changed": {"a.txt": GOOD.replace("\n18.1\t", "\n", 1)},
     "line 3: .* = 'n/a' is not a number": {"a.csv": plain(W, FREQ, S).replace(";18,1;", ";n/a;")},
-    "lists 2 cells for 3 runs": {"a.txt": cst_old(W, FREQ, S, ["db", "deg"]), "b.txt": cell_list(W[:2])},
+    "lists 2 cells for 3 runs": {
+        "a.txt": cst_old(W, FREQ, S, ["db", "deg"]),
+        "b.txt": cell_list(W[:2]),
+    },
     "lists cells, but no S-parameter": {"a.csv": "*,a,b\n1,0.4mm,16um\n"},
-    "surrogate's predictions": {"a.csv": ",".join(NAMES) + ",T_square_1,sin_phi_1,cos_phi_1\n1,2,3,4,5,1,1,0.5\n"},
+    "surrogate's predictions": {
+        "a.csv": ",".join(NAMES) + ",T_square_1,sin_phi_1,cos_phi_1\n1,2,3,4,5,1,1,0.5\n"
+    },
     "every cell is left out": {"a.txt": cst(W, FREQ, S * 100, POLAR)},
     "no rows": {"a.csv": "Freq [GHz],re(S21)\n"},
 }
@@ -287,7 +406,11 @@ def test_damaged_files_give_a_result_or_a_refusal(read, layout):
         name = rng.choice(list(files))
         data = files[name].encode()
         for start in rng.integers(len(data), size=rng.integers(1, 4)):
-            data = data[:start] + junk[rng.integers(len(junk))] + data[start + rng.choice([0, 1, 5, 60, 10**6]) :]
+            data = (
+                data[:start]
+                + junk[rng.integers(len(junk))]
+                + data[start + rng.choice([0, 1, 5, 60, 10**6]) :]
+            )
         try:
             outcomes.add(bool(np.isfinite(read(files | {name: data}).t).all()))
         except BadInput as error:
@@ -317,26 +440,33 @@ ETCHED = replace(
 
 def solved(board=PAPER, w=EFFICIENT, freq=(20.0,), path_mm=0.0, sign=np.asarray):
     freq = np.array(freq)
-    t = fullwave.solve(board, w - 0.2 * (board is ETCHED), freq)[0]
+    t = mom.solve(board, w - 0.2 * (board is ETCHED), freq)[0]
     return {"a.txt": cst(EFFICIENT, freq, sign(at_ports(t, freq, path_mm)), POLAR)}
 
 
 def test_an_honest_board_passes(read, capsys):
     read(solved(ETCHED, path_mm=7), "--port-mm 3 4")
-    assert float(re.search(r"7 cells differ from our solver by (\S+) deg", capsys.readouterr().out)[1]) > 8
+    assert (
+        float(re.search(r"7 cells differ from our solver by (\S+) deg", capsys.readouterr().out)[1])
+        > 8
+    )
     read(solved(), "--port-mm 0 0")
     assert "by 0.0 deg and 0.000" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("board", [PAPER, ETCHED], ids=["nominal", "etched"])
 def test_sign_and_port_mistakes_are_named(read, board):
-    with pytest.raises(BadInput, match=r"\^2: the phase has the other sign \(toggle --flip-sign\)\."):
+    with pytest.raises(
+        BadInput, match=r"\^2: the phase has the other sign \(toggle --flip-sign\)\."
+    ):
         read(solved(board, path_mm=7, sign=np.conj), "--port-mm 3 4")
     read(solved(board, path_mm=7, sign=np.conj), "--port-mm 3 4 --flip-sign")
     for given, path_mm in ((0, 2), (10, 5), (0, 7)):
         with pytest.raises(BadInput, match=r"\^2: the phase is offset") as caught:
             read(solved(board, path_mm=path_mm), f"--port-mm {given} 0")
-        assert float(re.search(r"add up to (\S+),", str(caught.value))[1]) == pytest.approx(path_mm, abs=0.4)
+        assert float(re.search(r"add up to (\S+),", str(caught.value))[1]) == pytest.approx(
+            path_mm, abs=0.4
+        )
     with pytest.raises(BadInput, match="other sign.*, and the phase is offset"):
         read(solved(board, path_mm=4, sign=np.conj), "--port-mm 0 0")
 
@@ -348,7 +478,9 @@ def test_other_mistakes_are_named(read):
         read(solved(), "--port-mm 0 0 --unit mil")
     with pytest.raises(BadInput, match="no usual mistake"):
         read(solved(w=EFFICIENT[::-1]), "--port-mm 0 0")
-    with pytest.raises(BadInput, match="at 19 GHz.*offset"):  # six wavelengths of air do not show at 20 GHz
+    with pytest.raises(
+        BadInput, match="at 19 GHz.*offset"
+    ):  # six wavelengths of air do not show at 20 GHz
         read(solved(freq=(19, 20, 21), path_mm=89.938), "--port-mm 0 0 --freq-ghz 19 20 21")
     assert not Path("x.npz").exists()
 
@@ -358,7 +490,7 @@ def test_other_mistakes_are_named(read):
 
 def test_sweep_files(tmp_path):
     stem = tmp_path / "round.1"
-    export.write_sweeps(stem, PAPER, np.array([[10, 0, 80, 1, 2]]), ["$a", *"bcde"], "um")
+    sweeps.write(stem, PAPER, np.array([[10, 0, 80, 1, 2]]), ["$a", *"bcde"], "um")
     lengths = ["254.000000", "0.000000", "2032.000000", "25.400000", "50.800000"]
     assert Path(f"{stem}_cst.txt").read_text().split() == [*"abcde", *lengths]
     assert Path(f"{stem}_hfss.csv").read_text() == f"*,$a,b,c,d,e\n1,{'um,'.join(lengths)}um\n"
@@ -367,30 +499,32 @@ def test_sweep_files(tmp_path):
 @pytest.mark.parametrize("names", ["a b c d", "a b c d A", "a b c d =1+1", "a b c d e,f"])
 def test_bad_names_are_refused(names):
     with pytest.raises(BadInput, match="--params"):
-        export.check_params(PAPER, names.split())
+        sweeps.leg_parameters(PAPER, names.split())
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["cst", "hfss"])
 def test_our_sweep_files_name_runs_without_parameters(read, which):
-    listing = export.write_sweeps("sweep", PAPER, W, NAMES, None)[which]
+    listing = sweeps.write("sweep", PAPER, W, NAMES, None)[which]
     got = read({"a.txt": cst_old(W, FREQ, S, ["db", "deg"]), str(listing): listing.read_text()})
     assert_holds(got, W, truth(W, np.array([20])))
 
 
 def test_touchstone_of_two_slabs_is_the_closed_form(tmp_path):
     stack = replace(PAPER, layers=(Sheet("copper"), Slab(50, 9), Slab(70, 1)))
-    export.write_touchstone(tmp_path, stack, np.zeros((1, 0)), [20])
+    touchstone.write(tmp_path, stack, np.zeros((1, 0)), [20])
     k0 = 2 * np.pi * 20 / 299.792458 * 0.0254
     slab, air = np.exp(-3j * k0 * 50), np.exp(-1j * k0 * 70)
     r, t = -0.5 * (1 - slab**2) / (1 - slab**2 / 4), 0.75 * slab / (1 - slab**2 / 4)
-    np.testing.assert_allclose(Touchstone(tmp_path / "cell_0001.s2p").s[0], [[r, t * air], [t * air, r * air**2]], 1e-7)
+    np.testing.assert_allclose(
+        Touchstone(tmp_path / "cell_0001.s2p").s[0], [[r, t * air], [t * air, r * air**2]], 1e-7
+    )
 
 
 @pytest.mark.parametrize("pol", ["te", "tm"])
 def test_touchstone_states_the_modes_impedance(tmp_path, pol):
-    """Whatever the angle, a tool that takes the file to impedances must find the resistance of a solid film."""
+    """At any angle, a tool that takes the file to impedances must find a film's resistance."""
     film = replace(PAPER, copper_thickness=0, conductivity=0, layers=(Sheet("opening", (), 100.0),))
-    export.write_touchstone(tmp_path, film, np.zeros((1, 0)), [20], theta_deg=40, pol=pol)
+    touchstone.write(tmp_path, film, np.zeros((1, 0)), [20], theta_deg=40, pol=pol)
     file = Touchstone(tmp_path / "cell_0001.s2p")
     np.testing.assert_allclose(s2a(file.s, file.z0)[0], [[1, 0], [1 / 100, 1]], atol=1e-4)
 
@@ -398,20 +532,45 @@ def test_touchstone_states_the_modes_impedance(tmp_path, pol):
 @pytest.mark.parametrize("order", ["12_21", "21_12"])
 @pytest.mark.parametrize("half", ["Lower", "Upper"])
 def test_touchstone_2_with_half_a_matrix(order, half):
-    head = f"[Version] 2.0\n# GHz S RI R 377\n! w1 = 3\n[Number of Ports] 2\n[Two-Port Data Order] {order}\n"
-    rest = f"[Number of Frequencies] 1\n[Matrix Format] {half}\n[Network Data]\n20 0.1 0 0.77 0.11 0.2 0\n[End]\n"
-    curves = [x for x in formats.read_touchstone(Path("a.ts"), head + rest, False) if x.label == "s(2:1,1:1)"]
+    head = "[Version] 2.0\n# GHz S RI R 377\n! w1 = 3\n[Number of Ports] 2\n"
+    head += f"[Two-Port Data Order] {order}\n"
+    rest = f"[Number of Frequencies] 1\n[Matrix Format] {half}\n"
+    rest += "[Network Data]\n20 0.1 0 0.77 0.11 0.2 0\n[End]\n"
+    curves = [
+        x for x in read_touchstone.read(Path("a.ts"), head + rest, False) if x.label == "s(2:1,1:1)"
+    ]
     assert [(x.values[0], x.params["w1"]) for x in curves] == [(0.77, "3"), (0.11, "3")]
 
 
 def test_touchstone_round_trip(tmp_path):
     w, freq, folder = EFFICIENT[:2], np.array([19.5, 20]), tmp_path / "out"
-    t = fullwave.solve(PAPER, w, freq)[0]
-    cell.save_response(tmp_path / "in.npz", PAPER, "fullwave", w=w, freq_ghz=freq, t=t)
-    script(
-        "fullwave.py", "--cells", "in.npz", "--freq-ghz", *freq, "--touchstone", folder, "--out", "x.npz", cwd=tmp_path
+    t = mom.solve(PAPER, w, freq)[0]
+    responses.save(
+        tmp_path / "in.npz", responses.Response(PAPER, w, freq, t, {"source": "fullwave"})
     )
-    script("ingest.py", folder / "*.s2p", "--port-mm", 0, 0, "--freq-ghz", *freq, "--out", tmp_path / "back.npz")
-    assert_holds(cell.load_response(tmp_path / "back.npz"), w, t)
+    script(
+        "fullwave.py",
+        "--cells",
+        "in.npz",
+        "--freq-ghz",
+        *freq,
+        "--touchstone",
+        folder,
+        "--out",
+        "x.npz",
+        cwd=tmp_path,
+    )
+    script(
+        "ingest.py",
+        folder / "*.s2p",
+        "--port-mm",
+        0,
+        0,
+        "--freq-ghz",
+        *freq,
+        "--out",
+        tmp_path / "back.npz",
+    )
+    assert_holds(responses.load(tmp_path / "back.npz"), w, t)
     with pytest.raises(BadInput, match="cell_0002.s2p: is left from other cells"):
-        export.write_touchstone(folder, PAPER, w[:1], freq)
+        touchstone.write(folder, PAPER, w[:1], freq)
