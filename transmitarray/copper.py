@@ -11,7 +11,7 @@ import shapely
 from numpy.typing import NDArray
 
 from cell import Rect, Sheet, Stack, cross_rects
-from transmitarray.layout import Board, period_mm
+from transmitarray.layout import Board, Layout, period_mm
 
 DIGITS = 6  # Gerber counts nanometres; edges closer than that are one edge
 Loops = list[NDArray]
@@ -45,6 +45,12 @@ def cross(stack: Stack, leg: float) -> NDArray:
     """The one loop round a Jerusalem cross at the origin. It touches no neighbour."""
     (loop,) = outline(union(in_mm(stack, cross_rects(stack, leg))))
     return loop
+
+
+def cross_sheet(layout: Layout, legs: NDArray) -> Loops:
+    """The outline of a sheet of crosses with the leg lengths legs (site,)."""
+    crosses = {leg: cross(layout.stack, leg) for leg in np.unique(legs)}
+    return [crosses[leg] + centre for leg, centre in zip(legs, layout.xy_mm, strict=True)]
 
 
 def join(stack: Stack, loops: Loops, places: NDArray) -> Loops:
@@ -82,13 +88,11 @@ def fixed_sheet(stack: Stack, sheet: Sheet, places: NDArray) -> Loops:
 def of_board(board: Board) -> list[Loops]:
     """The outline of each sheet, from the incident side on."""
     layout = board.layout
-    crosses = {leg: cross(layout.stack, leg) for leg in np.unique(board.w)}
     legs_by_layer = iter(board.w.T)
     outlines = []
     for sheet in layout.stack.sheets:
         if sheet.kind == "cross":
-            sites = zip(next(legs_by_layer), layout.xy_mm, strict=True)
-            outlines.append([crosses[leg] + centre for leg, centre in sites])
+            outlines.append(cross_sheet(layout, next(legs_by_layer)))
         else:
             outlines.append(fixed_sheet(layout.stack, sheet, layout.places))
     return outlines

@@ -60,7 +60,7 @@ def copper_layers(board: Board) -> list[CopperLayer]:
     return layers
 
 
-# Gerber X2. Its library and the DXF's are imported where used: a design needs neither.
+# gerber_writer and ezdxf are imported where used, so that --help and refusals need neither.
 
 
 def gerber_path(loop: NDArray) -> "gerber_writer.Path":

@@ -133,12 +133,14 @@ def figures(lens: Lens, freq_ghz: float, t: NDArray, cuts: Cuts) -> dict[str, fl
 
 def predict(lens: Lens, freq_ghz: NDArray, t: NDArray) -> Prediction:
     """From what the sites transmit, t (site, freq). The design frequency is freq_ghz[0]."""
-    cuts = take_cuts(lens, freq_ghz[0], t[:, 0])
+    design_ghz = freq_ghz[0]
+    design_t = t[:, 0]
+    cuts = take_cuts(lens, design_ghz, design_t)
     rising = np.argsort(freq_ghz)
     gain_dbi = [gain_db(optics.paths(lens, freq_ghz[n]) * t[:, n]) for n in rising]
     return Prediction(
-        t=t[:, 0],
-        figures=figures(lens, freq_ghz[0], t[:, 0], cuts),
+        t=design_t,
+        figures=figures(lens, design_ghz, design_t, cuts),
         cuts=cuts,
         freq_ghz=freq_ghz[rising],
         gain_dbi=np.array(gain_dbi),

@@ -32,7 +32,7 @@ def draw_copper(axes: "Axes", board: Board) -> None:
 
     stack = board.layout.stack
     first = [sheet.kind for sheet in stack.sheets].index("cross")
-    loops = copper.of_board(board)[first]
+    loops = copper.cross_sheet(board.layout, board.w[:, 0])
     reach_mm = INSET_PERIODS / 2 * period_mm(stack).max()
     inset = axes.inset_axes(INSET, aspect="equal", anchor="SE", xticks=[], yticks=[])
     inset.set(xlim=(-reach_mm, reach_mm), ylim=(-reach_mm, reach_mm))
