@@ -1,7 +1,8 @@
-"""Seven published problems, at a few frequencies each. docs/solver.md describes them and plots the whole curves.
+"""Seven published problems, at a few frequencies each. docs/solver.md plots the whole curves.
 
-The values of all but the first come from PSSFSS.jl 1.14 (Copyright (c) 2020 Peter Simon and contributors, MIT
-licence), which has them from the sources named below. They use exp(+jwt), so our results are conjugated.
+The values of all but the first come from PSSFSS.jl 1.14 (Copyright (c) 2020 Peter Simon and
+contributors, MIT licence), which has them from the sources named below. They use exp(+jwt), so our
+results are conjugated.
 """
 
 from itertools import pairwise, product
@@ -11,7 +12,7 @@ import pytest
 
 import cell
 from cell import Sheet, Slab, Stack
-from fullwave import scatter
+from mom import scatter
 
 
 def stack(period, *layers):
@@ -31,14 +32,17 @@ def minus(outer, inner):
         return any(x0 < x < x1 and y0 < y < y1 for x0, y0, x1, y1 in rects)
 
     spans = list(pairwise(np.unique([*outer, *inner]).tolist()))
-    tiles = [((x0, y0, x1, y1), ((x0 + x1) / 2, (y0 + y1) / 2)) for (x0, x1), (y0, y1) in product(spans, spans)]
-    return tuple(tile for tile, centre in tiles if covers(outer, *centre) and not covers(inner, *centre))
+    tiles = []
+    for (x0, x1), (y0, y1) in product(spans, spans):
+        centre = (x0 + x1) / 2, (y0 + y1) / 2
+        if covers(outer, *centre) and not covers(inner, *centre):
+            tiles.append((x0, y0, x1, y1))
+    return tuple(tiles)
 
 
 def response(case, freq_ghz, *wave):
     result = scatter(case, np.zeros((1, 0)), freq_ghz, *wave)
-    slabs, sheets = ([x for x in case.layers if isinstance(x, kind)] for kind in (Slab, Sheet))
-    if not any(x.tan_delta for x in slabs) and not any(x.sheet_ohm for x in sheets):
+    if not any(x.tan_delta for x in case.slabs) and not any(x.sheet_ohm for x in case.sheets):
         specular = sum(abs(result[name]) ** 2 for name in ("t", "r", "t_cross", "r_cross"))
         assert specular + result["lobes"] == pytest.approx(1, abs=1e-6)
     return {name: x[0].conj() for name, x in result.items()}
@@ -58,13 +62,24 @@ def patch(ohm):
 
 SLOT = Sheet("opening", minus(plus(8.0, 1.4), plus(7.54, 0.94)))
 FILTER = stack(8.61, Slab(11.0, 1.3), SLOT, Slab(6.0, 1.9), SLOT, Slab(11.0, 1.3))
-BARS = tuple(bar for a in (-9.375, 7.8125) for bar in ((a, -6.25, a + 1.5625, 6.25), (-6.25, a, 6.25, a + 1.5625)))
+BARS = tuple(
+    bar
+    for a in (-9.375, 7.8125)
+    for bar in ((a, -6.25, a + 1.5625, 6.25), (-6.25, a, 6.25, a + 1.5625))
+)
 JERUSALEM = stack(25.0, Sheet("opening", plus(18.75, 3.125) + BARS), Slab(0.2, 2.0, 0.05))
 DIPOLE = stack(50.0, Sheet("copper", (box(40, 2),)))
-# One quarter of the pattern of Hong et al., IEEE Access, 2021, fig. 4a: a row per word, 1 for metal.
-QUARTER = """7ffffff 4516b34 402ec9b 4a56330 6355c62 4e968a0 64b889e 4340c62 4cde81f 51162a8 6f734da 514f869 7e6dfe5
-7a7ab25 441c0ca 77ce481 5494e35 6826768 6806394 5335937 449d204 6eae6a6 7950593 5179200 61465e6 55d10b4 504ec91"""
-OPEN = np.pad([[bit == "0" for bit in f"{int(row, 16):027b}"] for row in QUARTER.split()], (0, 27), "symmetric")
+# One quarter of the pattern of Hong et al., IEEE Access, 2021, fig. 4a: a row a word, 1 for metal.
+QUARTER = """
+7ffffff 4516b34 402ec9b 4a56330 6355c62 4e968a0 64b889e 4340c62 4cde81f
+51162a8 6f734da 514f869 7e6dfe5 7a7ab25 441c0ca 77ce481 5494e35 6826768
+6806394 5335937 449d204 6eae6a6 7950593 5179200 61465e6 55d10b4 504ec91
+"""
+OPEN = np.pad(
+    [[bit == "0" for bit in f"{int(row, 16):027b}"] for row in QUARTER.split()],
+    (0, 27),
+    "symmetric",
+)
 HOLES = tuple((x, y, x + 0.1, y + 0.1) for x, y in (np.argwhere(OPEN) / 10 - 2.7).tolist())
 PIXELS = stack(5.4, Sheet("opening", HOLES), Slab(0.05, 3.28, 0.007))
 
@@ -72,23 +87,34 @@ PIXELS = stack(5.4, Sheet("opening", HOLES), Slab(0.05, 3.28, 0.007))
 @pytest.mark.parametrize("kind", ["copper", "opening"])
 def test_strip_grating(kind):
     """Exact: Collin, Field Theory of Guided Waves, 2nd ed., problem 10.6."""
-    x, n = np.linspace(0.05, 0.95, 19), np.arange(1, 100_000)[:, None]
+    x = np.linspace(0.05, 0.95, 19)  # period / wavelength
+    n = np.arange(1, 100_000)[:, None]
     angle = (np.arcsin(x / (2 * n - 1)) - np.arcsin(x / (2 * n))).sum(0)
     g = -1j * np.sin(angle) * np.exp(-1j * angle)
     for pol, r in (("tm", g), ("te", -1 - g)):
         ours = response(stack(10.0, Sheet(kind, (box(5, 10),))), x * cell.C_MM_GHZ / 10, 0, 0, pol)
-        assert ours["r"] == pytest.approx(r, abs=0.01) and ours["t"] == pytest.approx(1 + r, abs=0.01)
+        assert ours["r"] == pytest.approx(r, abs=0.01) and ours["t"] == pytest.approx(
+            1 + r, abs=0.01
+        )
 
 
 @pytest.mark.parametrize(
     "eps_r, peak_ghz, points",
-    [(1, 20.65, {5: 0.042, 10: 0.102, 26: 0.234}), (2, 16.82, {5: 0.207, 22: 0.406}), (4, 13.0, {5: 0.471, 10: 0.66})],
+    [
+        (1, 20.65, {5: 0.042, 10: 0.102, 26: 0.234}),
+        (2, 16.82, {5: 0.207, 22: 0.406}),
+        (4, 13.0, {5: 0.471, 10: 0.66}),
+    ],
 )
 def test_cross_on_a_slab(eps_r, peak_ghz, points):
     """Moment method: Barlevy, dissertation, 1998."""
     sweep = np.linspace(0.95, 1.05, 41) * peak_ghz
-    assert sweep[abs(response(cross_on_slab(eps_r), sweep)["r"]).argmax()] == pytest.approx(peak_ghz, rel=0.02)
-    assert abs(response(cross_on_slab(eps_r), list(points))["r"]) == pytest.approx(list(points.values()), abs=0.03)
+    assert sweep[abs(response(cross_on_slab(eps_r), sweep)["r"]).argmax()] == pytest.approx(
+        peak_ghz, rel=0.02
+    )
+    assert abs(response(cross_on_slab(eps_r), list(points))["r"]) == pytest.approx(
+        list(points.values()), abs=0.03
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,10 +135,35 @@ def test_resistive_patch(ohm, peak, points):
     assert abs(response(patch(ohm), [10, 20, 35, 48, 55])["r"]) == pytest.approx(points, abs=0.04)
 
 
+NOTCH_MISS = pytest.mark.xfail(
+    reason="0.06 above the reference, on the steep side of the notch",
+    raises=AssertionError,
+    strict=True,
+)
+
+
+@pytest.mark.parametrize(
+    "ohm, freq_ghz, reference",
+    [
+        (0, 42.25791, 0.233),
+        (0, 42.39280, 0.099),
+        pytest.param(10, 42.25561, 0.143, marks=NOTCH_MISS),
+        (10, 42.43021, 0.100),
+        (30, 42.35477, 0.107),
+        (100, 42.40994, 0.102),
+    ],
+)
+def test_resistive_patch_in_the_notch(ohm, freq_ghz, reference):
+    """The same curves at the onset of the orders (1, 1), to the same tolerance."""
+    assert abs(response(patch(ohm), [freq_ghz])["r"]) == pytest.approx(reference, abs=0.04)
+
+
 def test_loaded_cross_filter():
     """HFSS, run by Peter Simon; the design is after Munk, 2000, fig. 7.9."""
     sweep = np.linspace(8, 10.5, 51)
-    assert sweep[db(response(FILTER, sweep)["t"]) > -3][[0, -1]] == pytest.approx([8.33, 10.19], rel=0.02)
+    assert sweep[db(response(FILTER, sweep)["t"]) > -3][[0, -1]] == pytest.approx(
+        [8.33, 10.19], rel=0.02
+    )
     t = response(FILTER, [1, 4, 7, 12, 15])["t"]
     assert db(t) == pytest.approx([-49.91, -32.6, -16.09, -21.77, -37.43], abs=2.5)
     assert np.angle(t, deg=True) == pytest.approx([61.8, -33.1, -156.2, 107.5, 11.6], abs=5)
@@ -151,4 +202,6 @@ def test_pixel_filter():
     t = db(response(PIXELS, sweep)["t"])
     peak = t.argmax()
     assert sweep[peak] == pytest.approx(27.35, rel=0.05)
-    assert sweep[[t[:peak].argmin(), peak + t[peak:].argmin()]] == pytest.approx([22.75, 32.85], rel=0.04)
+    assert sweep[[t[:peak].argmin(), peak + t[peak:].argmin()]] == pytest.approx(
+        [22.75, 32.85], rel=0.04
+    )
