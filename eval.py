@@ -1,256 +1,322 @@
-"""Judge a run by the full-wave solver, beside the paper's figures and beside simpler methods.
+"""Judge a run by the full-wave solver: the paper's Tables II to VII and its eqs. 8 to 10.
 
-    python eval.py --dir runs/paper            everything: other budgets, baselines and oblique incidence too
+    python eval.py --dir runs/paper            with other budgets, baselines and oblique incidence
     python eval.py --dir runs/paper --quick    only the run's own models
 
-Prints the tables and writes them to eval.md, with envelope.png, errors.png, diversity.png and, for a broadband
-run, band.png. No test cell was trained or validated on.
+Prints the tables and writes them to eval.md, with envelope.png, errors.png, diversity.png and,
+for a broadband run, band.png. No test cell was trained or validated on.
 """
 
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
-from itertools import product
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from numpy.typing import NDArray
 
-import baselines
-import cell
+import decode
 import finetune
-import fullwave
 import generator
 import layers_sa
-import plot
-import rank
-import search
-import store
+import mom
 import surrogate
-import train
-from cell import Response
-from rank import TABLE_DEG, miss_deg
+from benchmarks import baselines, limit, oblique
+from benchmarks.baselines import Baseline, Predict, Table
+from common import cells, cli, device, files, phases, plots, responses
+from common.errors import BadInput
+from common.networks import Generator, Surrogate
+from common.phases import TABLE_DEG
+from common.responses import Response
+from common.sizes import SIZES
+from common.tables import markdown
+from design.search import Found
 
-# From Nissan et al., arXiv:2603.03877. Tables III, IV, VI and VII: by solves, at 20 GHz and over the band.
-PAPER_ERRORS = {
-    0: ("21.1 / 0.065", "10.3 / 0.060"),
-    270: ("1.1 / 0.0125", "1.72 / 0.0165"),
-    540: ("0.87 / 0.0088", "1.26 / 0.0130"),
-    1080: ("0.656 / 0.0067", "0.84 / 0.0082"),
+# Eq. 8, and the targets that the paper applies it to, as a share of the envelope.
+SUCCESS_DEG = 5
+SUCCESS_SHARE = 0.95
+TARGET_SHARE = 0.95
+
+# The paper's own figures (Nissan et al., arXiv:2603.03877). Errors are by the number of solves.
+TABLE_II = {
+    "before calibration": "2.3e-4, 1.9e-2",
+    "after": "4.5e-4, 7.3e-5",
+    "full-wave data alone": "1.3e-2, 9e-4",
 }
-PAPER_MSE = {"before calibration": "2.3e-4, 1.9e-2", "after": "4.5e-4, 7.3e-5", "full-wave data alone": "1.3e-2, 9e-4"}
-PAPER_POLICIES = {  # Table V, by (top-k, top-p)
+TABLES_III_IV = {
+    0: "21.1 / 0.065",
+    270: "1.1 / 0.0125",
+    540: "0.87 / 0.0088",
+    1080: "0.656 / 0.0067",
+}
+TABLES_VI_VII = {
+    0: "10.3 / 0.060",
+    270: "1.72 / 0.0165",
+    540: "1.26 / 0.0130",
+    1080: "0.84 / 0.0082",
+}
+TABLE_V = {  # by top-k and top-p
     (10, 1.0): "0.822, 4.90, 338",
     (20, 1.0): "0.800, 5.60, 383",
     (50, 1.0): "0.788, 5.66, 373",
-    (512, 0.9): "0.834, 5.37, 378",
-    (512, 0.95): "0.818, 5.47, 366",
+    (decode.ALL_TOKENS, 0.9): "0.834, 5.37, 378",
+    (decode.ALL_TOKENS, 0.95): "0.818, 5.47, 366",
 }
+PAPER_L_REC = 3.9e-3
 
 
-class Run:
-    """The files of a finished run."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.model = model = surrogate.load(folder / "surrogate_cal.pt")
-        if model.source != "fullwave" or "data" not in model.meta:
-            raise store.BadInput(f"{folder}: was not calibrated on fullwave.py, so that solver cannot judge it")
-        seen = {folder / Path(path).name: digest for path, digest in model.meta["data"].items()}
-        if changed := [path for path, digest in seen.items() if store.digest(path) != digest]:
-            raise store.BadInput(f"{changed[0]}: has changed since the surrogate was calibrated on it")
-        self.data = finetune.gather(model, list(seen))  # the cells that calibrated the model
-        self.test = finetune.gather(model, [folder / "test.npz"])
-        if not search.unseen(self.test.w, self.data.w).all():
-            raise store.BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
-        self.start = surrogate.load(folder / "surrogate.pt", model.stack)  # before calibration
-        self.proposer = generator.load(folder / "generator_cal.pt", model.stack)
-        self.lut = cell.load_response(folder / "lut.npz", model.stack)
-        self.lut_arrays = store.load(folder / "lut.npz", "own_t")[0]
-        # The paper's recipe rehearses semianalytical cells, and its budget counts its 15% of test cells.
-        self.sa = finetune.gather(model, [folder / "sa.npz"]) if model.recipe == "paper" else None
-        self.budget = round(len(self.data.w) / 0.85) if self.sa else len(self.data.w)
-        self.effort = 1 if model.meta["size"] == "smoke" else 32
-
-    def solve(self, w: NDArray) -> NDArray:
-        return fullwave.solve(self.model.stack, w, self.model.stack.freq_ghz)[0][:, 0]
+def successes(t: NDArray, target_t2: NDArray) -> NDArray:
+    """The terms of eq. 8, for samples t (target, sample) aimed at TABLE_DEG and target_t2."""
+    in_phase = phases.miss_deg(t, TABLE_DEG[:, None]) <= SUCCESS_DEG
+    return in_phase & (np.abs(t) ** 2 >= SUCCESS_SHARE * target_t2[:, None])
 
 
-def markdown(title: str, header: str, rows: Iterable[Iterable[Any]]) -> str:
-    cells = [header.split("|"), *([f"{x:.3g}" if isinstance(x, float) else str(x) for x in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return f"## {title}\n\n" + "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
-
-
-def timed(rivals: Iterator[tuple]) -> Iterator[tuple]:
-    """Each item of a lazy sequence, with the seconds that it took to make."""
-    start = time.perf_counter()
-    for item in rivals:
-        yield *item, round(time.perf_counter() - start, 1)
-        start = time.perf_counter()
-
-
-def successes(t: NDArray, t2: NDArray) -> NDArray:
-    """The paper's eq. 8, for samples t (target, sample) aimed at TABLE_DEG and t2 (target,)."""
-    return (miss_deg(t, TABLE_DEG[:, None]) <= 5) & (np.abs(t) ** 2 >= 0.95 * t2[:, None])
+def success_rate(succeeded: NDArray) -> NDArray:
+    """SR (target,) of eq. 9."""
+    return succeeded.mean(axis=1)
 
 
 def diversity(tokens: NDArray) -> float:
-    """The paper's eq. 10: the mean distance per layer over all pairs of tokens (cell, layer), from their order."""
+    """Eq. 10: the mean distance per layer over all pairs of the cells (cell, layer)."""
     n = len(tokens)
-    return 2 * ((2 * np.arange(n) - n + 1) @ np.sort(tokens, 0)).mean() / max(1, n * (n - 1))
+    # In sorted order, value i is the larger of i pairs and the smaller of n - 1 - i.
+    sum_of_distances = (2 * np.arange(n) - (n - 1)) @ np.sort(tokens, axis=0)
+    return 2 * sum_of_distances.mean() / max(1, n * (n - 1))
 
 
-def physical_limit(run: Run, guide: search.Label, rng: Generator) -> NDArray:
-    """t (cell,) of the best cells that a long search finds, all solved."""
-    w = np.concatenate([run.lut_arrays["pool_w"], cell.any_cells(run.model.stack, 512 * run.effort, rng)])
-    w, t = search.evolve(guide, run.model.stack, w, 16384 * run.effort, rng)
-    return np.concatenate([run.solve(w[search.ranks(*search.by_degree(t)) < 3]), run.lut_arrays["pool_t"]])
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    start: Surrogate  # before calibration
+    model: Surrogate
+    proposer: Generator
+    data: Response  # that calibrated the model
+    test: Response
+    lut: Response
+    lut_arrays: dict[str, NDArray]
+    sa_path: Path | None  # what the paper's recipe rehearses
+    learned_share: float  # of a budget; the paper's counts its test cells
+
+    @property
+    def budget(self) -> int:
+        return round(len(self.data.w) / self.learned_share)
+
+    @property
+    def effort(self) -> int:
+        return SIZES[self.model.meta["size"]].eval_effort
+
+    def rough(self, w: NDArray) -> NDArray:
+        """The semianalytical t (cell, freq)."""
+        return layers_sa.transmission(self.model.stack, w, self.model.freq_ghz)
 
 
-def surrogate_errors(run: Run, fair: NDArray, caveat: str, quick: bool, rng: Generator) -> str:
-    """On the held-out selected cells, and on the `fair` sample of all efficient ones."""
-    stack, freq_ghz, data = run.model.stack, run.model.freq_ghz, run.data
-    fair_t = fullwave.solve(stack, fair, freq_ghz)[0]
-
-    def rivals() -> Iterator[tuple]:
-        yield "semianalytical", 0, lambda w: layers_sa.solve(stack, w, freq_ghz)[0]
-        if quick:
-            return
-        for budget in (b for b in (270, 540, 1080) if b < len(data.w)):
-            smaller, count = deepcopy(run.start), round(0.85 * budget) if run.sa else budget
-            finetune.calibrate(smaller, data._replace(w=data.w[:count], t=data.t[:count]), run.sa)
-            yield "Bi-Mamba", budget, smaller.predict
-        yield from baselines.surrogates(run.start, data, run.model.meta["seconds"], rng)
-
-    rows, ours = [], ("Bi-Mamba, this run", run.budget, run.model.predict, run.model.meta["seconds"])
-    for name, solves, predict, seconds in (ours, *timed(rivals())):
-        selected, efficient = predict(run.test.w), predict(fair)
-        means = finetune.mean_errors(selected, run.test.t), finetune.mean_errors(efficient, fair_t)
-        worst = "{:.2f} / {:.3f}".format(*map(np.max, finetune.errors(selected, run.test.t)))
-        paper = PAPER_ERRORS.get(solves, ("", ""))[len(freq_ghz) > 1] if name.startswith("Bi") or not solves else ""
-        rows.append([name, solves, seconds, *means, worst, paper])
-    title = f"Mean error in degrees / t2 on {len(run.test.w)} and {len(fair):,} cells (Tables III, IV, VI, VII){caveat}"
-    return markdown(title, "|solves|seconds|held-out selected|all efficient|worst selected|paper, selected", rows)
-
-
-def mean_squares(run: Run, uniform: NDArray, quick: bool) -> str:
-    sa_t = layers_sa.solve(run.model.stack, uniform, run.model.freq_ghz)[0]
-    sets = train.tensors(uniform, sa_t), train.tensors(run.test.w, run.test.t)
-    networks = [run.start, run.model, *([] if quick else [surrogate.pretrain(run.data, run.model.meta["size"])])]
-    with torch.no_grad():
-        mse = [[surrogate.Surrogate.loss(network, *cells).item() for cells in sets] for network in networks]
-    rows = [[name, *values, paper] for (name, paper), values in zip(PAPER_MSE.items(), mse, strict=False)]
-    caveat = "" if run.sa else "; before calibration this surrogate is the semianalytical model, by construction"
-    return markdown(f"Test MSE (Table II){caveat}", "|semianalytical|full wave|paper", rows)
+def load_run(folder: Path) -> Run:
+    model = surrogate.load(folder / "surrogate_cal.pt")
+    stack = model.stack
+    if model.meta["source"] != "fullwave" or "data" not in model.meta:
+        cause = "was not calibrated on fullwave.py, so that solver cannot judge it"
+        raise BadInput(f"{folder}: {cause}")
+    seen = {folder / Path(path).name: digest for path, digest in model.meta["data"].items()}
+    for path, digest in seen.items():
+        if files.digest(path) != digest:
+            raise BadInput(f"{path}: has changed since the surrogate was calibrated on it")
+    data = responses.gather(list(seen), stack, model.freq_ghz)
+    test = responses.gather([folder / "test.npz"], stack, model.freq_ghz)
+    if not cells.unseen(test.w, data.w).all():
+        raise BadInput(f"{folder / 'test.npz'}: holds cells that the surrogate was calibrated on")
+    is_paper = model.recipe == "paper"
+    lut_arrays, _ = files.load_arrays(folder / "lut.npz", "own_t", "pool_w", "pool_t")
+    return Run(
+        folder=folder,
+        start=surrogate.load(folder / "surrogate.pt", stack),
+        model=model,
+        proposer=generator.load(folder / "generator_cal.pt", stack),
+        data=data,
+        test=test,
+        lut=responses.load(folder / "lut.npz", stack),
+        lut_arrays=lut_arrays,
+        sa_path=folder / "sa.npz" if is_paper else None,
+        learned_share=responses.TRAINING_SHARE if is_paper else 1,
+    )
 
 
-def policies(run: Run, t2: NDArray, samples: int) -> str:
-    """Raw samples aimed at TABLE_DEG and t2 (target,), under each of the paper's decoding policies."""
+def recalibrated(run: Run, budget: int) -> Predict:
+    """The surrogate as it would be with only the first solves."""
+    model = deepcopy(run.start)
+    first = run.data.subset(slice(round(budget * run.learned_share)))
+    finetune.load_calibration(model, run.sa_path)(model, first, None)
+    return model.predict
+
+
+def surrogates(run: Run, quick: bool, rng: np.random.Generator) -> Iterator[tuple[Baseline, str]]:
+    """The models to compare, each with the paper's errors if it has a counterpart there."""
+    paper = TABLES_III_IV if len(run.model.freq_ghz) == 1 else TABLES_VI_VII
+    seconds = run.model.meta["seconds"]
+    ours = Baseline("Bi-Mamba, this run", run.budget, seconds, run.model.predict)
+    yield ours, paper.get(run.budget, "")
+    yield Baseline("semianalytical", 0, 0.0, run.rough), paper[0]
+    if quick:
+        return
+    for budget in paper:
+        if 0 < budget < len(run.data.w):
+            smaller = baselines.timed("Bi-Mamba", budget, partial(recalibrated, run, budget))
+            yield smaller, paper[budget]
+    for other in baselines.surrogates(run.start, run.data, run.rough, seconds, rng):
+        yield other, ""
+
+
+def surrogate_errors(
+    run: Run, efficient_w: NDArray, caveat: str, quick: bool, rng: np.random.Generator
+) -> str:
+    """Tables III, IV, VI and VII: on the paper's kind of test cells, and on all efficient ones."""
+    efficient_t, _ = mom.solve(run.model.stack, efficient_w, run.model.freq_ghz)
     rows = []
-    for (top_k, top_p), paper in PAPER_POLICIES.items():
-        w = run.proposer.sample(np.sqrt(t2) * np.exp(1j * np.radians(TABLE_DEG)), samples, top_k, top_p)
-        flat = w.reshape(-1, w.shape[2])
-        believed, true = (successes(label(flat).reshape(len(w), -1), t2) for label in (run.model.label, run.solve))
-        good = [cells[met] for cells, met in zip(w, true, strict=True)]
-        spread = np.array([diversity(run.model.stack.tokens(cells)) for cells in good])
-        unique = np.array([len(search.distinct(cells)) for cells in good])
-        if top_k == 20:
-            plot.diversity(run.folder / "diversity.png", true.mean(1), spread, unique)
-        name = f"top-k {top_k}" if top_p == 1 else f"top-p {top_p}"
-        rows.append([name, believed.mean(), true.mean(), np.median(spread), np.median(unique), paper])
-    header = "|success by surrogate|by solver|diversity|unique|paper: success, diversity, unique"
-    return markdown(f"{samples} raw samples at 0.95 of the limit (Table V)", header, rows)
+    for (name, solves, seconds, predict), paper in surrogates(run, quick, rng):
+        selected = phases.errors(predict(run.test.w), run.test.t)
+        efficient = phases.errors(predict(efficient_w), efficient_t)
+        worst = f"{selected.deg.max():.2f} / {selected.t2.max():.3f}"
+        rows.append([name, solves, seconds, selected.means(), efficient.means(), worst, paper])
+    counts = f"{len(run.test.w)} and {len(efficient_w):,} cells"
+    title = f"Mean error in degrees / t2 on {counts} (Tables III, IV, VI, VII){caveat}"
+    header = ["", "solves", "seconds", "held-out selected", "all efficient", "worst selected"]
+    return markdown(title, [*header, "paper, selected"], rows)
 
 
-def cell_tables(run: Run, best_t: NDArray, quick: bool, most: int, rng: Generator) -> str:
-    """The run's tables and their rivals, against the best cells known. `most` caps a rival's solves."""
-    tables = [("generator's own", run.budget, run.lut_arrays["own_t"], run.proposer.meta["seconds"])]
-    tables += [("polished", run.budget + run.lut.meta["solves"], run.lut.t[:, 0], "")]
+def mean_squares(run: Run, uniform_w: NDArray, quick: bool) -> str:
+    """Table II: L_fwd on semianalytical and on full-wave test cells."""
+    sa_test = run.model.examples(uniform_w, run.rough(uniform_w))
+    fw_test = run.model.examples(run.test.w, run.test.t)
+    networks = [run.start, run.model]
     if not quick:
-        corpus = cell.load_response(run.folder / "corpus_cal.npz", run.model.stack)
-        others = timed(baselines.tables(run.model, corpus, run.solve, run.budget, min(most, 16384 * run.effort), rng))
-        tables += [(name, solves, run.solve(w), seconds) for name, solves, w, seconds in others]
-    rows, limit = [], search.envelope(best_t)  # the best cell anywhere within each row's tolerance
-    for name, solves, t, seconds in tables:
-        t2, near = np.abs(t) ** 2, miss_deg(t, TABLE_DEG) <= rank.TOLERANCE_DEG
-        gap = limit - t2 * near
-        rows.append([name, solves, seconds, near.sum(), gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)])
-    rows.append(["limit, by search", "", "", "", "", "", limit.min(), np.mean(limit > 0.9)])
+        networks.append(surrogate.pretrain(run.data, run.model.meta["size"]))
+    rows = []
+    with torch.no_grad():
+        for network, (name, paper) in zip(networks, TABLE_II.items(), strict=False):
+            on_sa = surrogate.forward_loss(network, *sa_test).item()
+            on_fw = surrogate.forward_loss(network, *fw_test).item()
+            rows.append([name, on_sa, on_fw, paper])
+    title = "Test MSE (Table II)"
+    if not run.sa_path:
+        title += "; before calibration this surrogate is the semianalytical model, by construction"
+    return markdown(title, ["", "semianalytical", "full wave", "paper"], rows)
+
+
+def policies(run: Run, target_t2: NDArray, samples: int) -> str:
+    """Table V: raw samples aimed at TABLE_DEG and target_t2, under each decoding policy."""
+    stack = run.model.stack
+    rows = []
+    for (top_k, top_p), paper in TABLE_V.items():
+        w = decode.sample(run.proposer, phases.polar(target_t2, TABLE_DEG), samples, top_k, top_p)
+        flat = np.concatenate(w)
+        believed = successes(run.model.label(flat).reshape(-1, samples), target_t2)
+        true = successes(mom.transmission(stack, flat).reshape(-1, samples), target_t2)
+        good = [drawn[succeeded] for drawn, succeeded in zip(w, true, strict=True)]
+        spread = np.array([diversity(stack.tokens(found)) for found in good])
+        unique = np.array([len(cells.distinct(found)) for found in good])
+        if top_k == decode.TOP_K:
+            plots.diversity(run.folder / "diversity.png", success_rate(true), spread, unique)
+        name = f"top-k {top_k}" if top_p == 1 else f"top-p {top_p}"
+        rates = [success_rate(believed).mean(), success_rate(true).mean()]
+        rows.append([name, *rates, np.median(spread), np.median(unique), paper])
+    header = ["", "success by surrogate", "by solver", "diversity", "unique"]
+    title = f"{samples} raw samples at {TARGET_SHARE} of the limit (Table V)"
+    return markdown(title, [*header, "paper: success, diversity, unique"], rows)
+
+
+def reconstruction(run: Run, efficient_w: NDArray, uniform_w: NDArray) -> str:
+    """L_rec of eq. 6."""
+    row = []
+    for w in (efficient_w, uniform_w):
+        row.append(generator.reconstruction_loss(run.proposer, run.model, run.model.label(w)))
+    title = "Mean miss of greedy designs in sin, cos and t2, by the surrogate (L_rec)"
+    return markdown(title, ["efficient cells", "any cells", "paper"], [[*row, PAPER_L_REC]])
+
+
+def look_up_tables(run: Run, best: limit.Yardsticks, quick: bool, rng: np.random.Generator) -> str:
+    """The run's tables and the baselines', against the envelope of Fig. 8."""
+    own_t = run.lut_arrays["own_t"]
+    own = Table("generator's own", run.budget, run.proposer.meta["seconds"], own_t)
+    polished = Table("polished", run.budget + run.lut.meta["solves"], "", run.lut.t[:, 0])
+    tables = [own, polished]
+    if not quick:
+        corpus = responses.load(run.folder / "corpus_cal.npz", run.model.stack)
+        labels = min(best.solves, limit.SEARCH_LABELS * run.effort)
+        tables += baselines.tables(run.model, corpus, run.budget, labels, rng)
+
+    limit_t2 = phases.envelope(best.best_t)  # the best cell anywhere within a row's tolerance
+    rows: list[list[object]] = []
+    for name, solves, seconds, t in tables:
+        t2 = np.abs(t) ** 2
+        in_phase = phases.miss_deg(t, TABLE_DEG) <= phases.TOLERANCE_DEG
+        gap = limit_t2 - np.where(in_phase, t2, 0)
+        figures = [in_phase.sum(), gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)]
+        rows.append([name, solves, seconds, *figures])
+    rows.append(["limit, by search", "", "", "", "", "", limit_t2.min(), np.mean(limit_t2 > 0.9)])
     rows.append(["the paper's envelope", 1080, "", "", "", "", 0.8385, 0.72])
-    plot.table(run.folder / "envelope.png", {row[0]: row[2] for row in tables[:2]}, "the full-wave solver", limit)
-    header = "|solves|seconds|rows within 2.5 deg|mean gap to limit|worst gap|least t2|share above 0.9"
+    drawn = {own.name: own.t, polished.name: polished.t}
+    plots.envelope(run.folder / "envelope.png", drawn, "the full-wave solver", limit_t2)
+    header = ["", "solves", "seconds", "rows within 2.5 deg", "mean gap to limit", "worst gap"]
+    header += ["least t2", "share above 0.9"]
     return markdown("Tables of 72 cells, by the solver", header, rows)
 
 
-def oblique(lut: Response) -> str:
-    rows = []
-    for theta, pol in product((15, 30, 45), ("te", "tm")):
-        t = fullwave.solve(lut.stack, lut.w, lut.freq_ghz, theta, 0, pol)[0]
-        field, t2 = rank.coherent(t)[0], np.abs(t) ** 2
-        off = miss_deg(t / field, TABLE_DEG[:, None])
-        rows.append([theta, pol, t2.mean(), t2.min(), np.sqrt(np.mean(off**2)), off.max(), abs(field) ** 2])
-    header = "theta|pol|mean t2|least t2|relative phase error, rms|worst|lens efficiency"
-    return markdown("The table at oblique incidence", header, rows)
-
-
 def plot_errors(run: Run) -> None:
-    test, rough = run.test, layers_sa.solve(run.test.stack, run.test.w, run.test.freq_ghz)[0]
-    models = {"semianalytical": rough, "calibrated": run.model.predict(test.w)}
-    plot.agreement(run.folder / "errors.png", test.t, models)
+    """Figs. 6 and 7, and over a band the spectra of three cells."""
+    test = run.test
+    models = {"semianalytical": run.rough(test.w), "calibrated": run.model.predict(test.w)}
+    plots.agreement(run.folder / "errors.png", test.t, models)
     if len(test.freq_ghz) > 1:
         curves = {name: t[:3] for name, t in {"full wave": test.t, **models}.items()}
-        plot.spectra(run.folder / "band.png", test.freq_ghz, curves, test.w[:3])
+        plots.spectra(run.folder / "band.png", test.freq_ghz, curves, test.w[:3])
 
 
-def evidence(run: Run, quick: bool, rng: Generator) -> Iterator[str]:
+def sections(run: Run, quick: bool, rng: np.random.Generator) -> Iterator[str]:
     """Each table in turn, as Markdown."""
-    model, most = run.model, fullwave.affordable(run.model.stack, 30)
-    # Where the solver is slow, the surrogate steers the two searches; all that they find is still solved.
-    slow = most <= 30_000 * run.effort
-    guide, caveat = (model.label, "; the second set was found by the surrogate") if slow else (run.solve, "")
-    best_t = physical_limit(run, guide, rng)
-    floor_t2 = np.minimum(0.78, 0.9 * search.envelope(best_t))
-    fair = search.efficient_cells(guide, model.stack, 64 * run.effort, floor_t2, rng)[0]
-    fair = fair[search.unseen(fair, run.data.w)][: max(64, most // len(model.freq_ghz))]
-    if not len(fair):
-        fair, caveat = run.test.w, "; all efficient cells were trained on, so the second set repeats the first"
-    uniform = cell.any_cells(model.stack, 256 * run.effort, rng)
+    pool = Found(run.lut_arrays["pool_w"], run.lut_arrays["pool_t"])
+    best = limit.measure(run.model, pool, run.effort, rng)
+    caveat = "; the second set was found by the surrogate" if best.by_surrogate else ""
+    efficient_w = best.efficient_w[cells.unseen(best.efficient_w, run.data.w)]
+    efficient_w = efficient_w[: max(limit.SAMPLE_CELLS, best.solves // len(run.model.freq_ghz))]
+    if not len(efficient_w):
+        efficient_w = run.test.w
+        caveat = "; all efficient cells were trained on, so the second set repeats the first"
+    uniform_w = cells.uniform(run.model.stack, 256 * run.effort, rng)
+    target_t2 = TARGET_SHARE * phases.envelope(best.best_t, 360)[TABLE_DEG]
+    affordable_samples = best.solves // (len(TABLE_V) * len(TABLE_DEG))
 
-    yield "Figures marked paper, and the tables' numbers, are the paper's: for its own board, against CST.\n"
-    yield surrogate_errors(run, fair, caveat, quick, rng)
-    yield mean_squares(run, uniform, quick)
-    yield policies(run, 0.95 * search.envelope(best_t, 360)[TABLE_DEG], int(np.clip(most // 360, 2, 16 * run.effort)))
-    losses = [generator.reconstruction(run.proposer, model, model.label(w)) for w in (fair, uniform)]
-    yield markdown(
-        "Mean miss of greedy designs in sin, cos and t2, by the surrogate (L_rec)",
-        "efficient cells|any cells|paper",
-        [[*losses, 3.9e-3]],
-    )
-    yield cell_tables(run, best_t, quick, most, rng)
+    yield "Figures marked paper, and the tables' numbers, are the paper's: its board, by CST.\n"
+    yield surrogate_errors(run, efficient_w, caveat, quick, rng)
+    yield mean_squares(run, uniform_w, quick)
+    yield policies(run, target_t2, int(np.clip(affordable_samples, 2, 16 * run.effort)))
+    yield reconstruction(run, efficient_w, uniform_w)
+    yield look_up_tables(run, best, quick, rng)
     if not quick:
-        yield oblique(run.lut)
+        yield oblique.section(run.lut)
 
 
+@device.failures_in_one_line()
 def main() -> None:
-    parser = store.Parser(__doc__)
-    parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
-    parser.add_argument("--quick", action="store_true", help="leave out baselines, other budgets and oblique incidence")
+    parser = cli.Parser(__doc__)
+    parser.add_run()
+    quick = "leave out baselines, other budgets and oblique incidence"
+    parser.add_argument("--quick", action="store_true", help=quick)
     parser.add_seed()
     parser.add_out(".md", "default: eval.md in the run's folder", required=False)
     args = parser.parse_args()
-    run, tables = Run(args.dir), []
-    for table in evidence(run, args.quick, train.seeded(args.seed + 1000)):  # not the stream that chose the cells
-        print(table, flush=True)
-        tables.append(table)
+    run = load_run(args.dir)
+    device.announce()
+    rng = device.seeded(args.seed + 1000)  # not the stream that chose the cells
+    text = []
+    for section in sections(run, args.quick, rng):
+        print(section, flush=True)
+        text.append(section)
     plot_errors(run)
-    store.write_text(out := args.out or args.dir / "eval.md", "\n".join(tables))
+    out = args.out or args.dir / "eval.md"
+    files.write_text(out, "\n".join(text))
     print(f"{out}: these tables, with the figures in {args.dir.resolve()}")
 
 
 if __name__ == "__main__":
-    store.run(main)
+    cli.run(main)

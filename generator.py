@@ -26,7 +26,7 @@ from cell import Stack
 from common import cells, checkpoints, cli, device, phases, responses
 from common.files import File
 from common.meta import BackboneSizes, NetworkMeta
-from common.networks import CPU_CELLS, Generator, Surrogate
+from common.networks import Generator, Surrogate
 from common.optimisers import adamw
 from common.responses import Response
 from common.resume import Resume
@@ -37,7 +37,7 @@ Pick = Callable[[Tensor, int], Tensor]  # logits (sample, vocabulary), layer -> 
 
 
 class ARMamba(Generator):
-    """Tables IX and XI. S* is three tokens, and the table of embeddings is also the output layer."""
+    """Tables IX and XI. S* is three tokens, and the embeddings are also the output layer."""
 
     recipe = "paper"
     headroom = 1.1  # a uniform corpus stops short of the physical limit
@@ -96,23 +96,20 @@ def generate_tokens(model: Generator, t: Tensor, target: Tensor, pick: Pick) -> 
     return torch.where(logit_sum.isfinite(), torch.cat(tokens, 1), torch.nan)
 
 
-def samples_at_once(model: Generator) -> int:
-    if model.device.type == "cpu":
-        return CPU_CELLS
-    return device.tokens_at_once(model.device) // model.stack.depth
-
-
 @torch.no_grad()
 def generate(model: Generator, t: NDArray, samples: int, pick: Pick) -> NDArray:
     """`samples` cells for each of the targets t (target,), as w (target, sample, layer)."""
-    targets = torch.as_tensor(t).cfloat().to(model.device)
+    targets = torch.as_tensor(t).to(model.device, torch.cfloat)
     target_of_sample = torch.arange(len(t) * samples, device=model.device) // samples
-    tokens = []
-    for part in target_of_sample.split(samples_at_once(model)):
-        used, target = part.unique_consecutive(return_inverse=True)
-        drawn = model.finite(partial(generate_tokens, model, targets[used], target, pick))
-        tokens.append(drawn.short().cpu())
-    w = model.stack.legs[torch.cat(tokens).numpy()]
+
+    def in_parts() -> Tensor:
+        parts = []
+        for part in target_of_sample.split(model.samples_at_once(samples)):
+            used, target = part.unique_consecutive(return_inverse=True)
+            parts.append(generate_tokens(model, targets[used], target, pick).cpu())
+        return torch.cat(parts)
+
+    w = model.stack.legs[model.finite(in_parts).short().numpy()]
     return rearrange(w, "(target sample) layer -> target sample layer", sample=samples)
 
 
@@ -121,7 +118,7 @@ def greedy(logits: Tensor, layer: int) -> Tensor:
 
 
 def reconstruction_loss(model: Generator, teacher: Surrogate, t: NDArray) -> float:
-    """L_rec of eq. 6: how far the surrogate's response to each greedy design lies from t (cell,)."""
+    """L_rec of eq. 6: how far each greedy design lies from its t (cell,), by the surrogate."""
     reached = teacher.label(generate(model, t, 1, greedy)[:, 0])
     error = surrogate.encode(torch.tensor(reached)) - surrogate.encode(torch.tensor(t))
     return error.abs().mean().item()
@@ -192,8 +189,7 @@ def main() -> None:
 
     origin = cli.origin([args.surrogate], args.seed)
     if args.corpus:
-        freq_ghz = np.array([stack.freq_ghz])
-        corpus = Response(stack, w, freq_ghz, t[:, None], {**origin, "source": "surrogate"})
+        corpus = Response.at_design_frequency(stack, w, t, {**origin, "source": "surrogate"})
         responses.save(args.corpus, corpus)
     meta: NetworkMeta = {
         **origin,

@@ -1,193 +1,237 @@
-"""From a stack to a verified table of cells: every step in order, as the commands that you would type.
+"""From a stack to a verified table of cells: every step in order, as the commands you would type.
 
-    python pipeline.py                                           the paper's board, into runs/paper
-    python pipeline.py --stack examples/ro4350b_28ghz.toml       your board, into runs/ro4350b_28ghz
-    python pipeline.py --band-ghz 18 22                          a broadband surrogate, into runs/paper_band
-    python pipeline.py --outside 100 --params Wk1 Wk2 ...        with 100 solves in CST or HFSS, into runs/paper_outside
+    python pipeline.py                                        the paper's board, into runs/paper
+    python pipeline.py --recipe paper                         the method as published (Fig. 2)
+    python pipeline.py --stack examples/ro4350b_28ghz.toml    your board, into runs/ro4350b_28ghz
+    python pipeline.py --band-ghz 18 22                       a broadband surrogate
+    python pipeline.py --outside 100 --params Wk1 Wk2 ...     with 100 solves in CST or HFSS
 
-A step is skipped when its command, its inputs and its outputs are as they were, so after any stop, run the same
-command again. Writes surrogate_cal.pt, generator_cal.pt, lut.csv, lut.npz, the figures and eval.md.
+A step is skipped when its command, its code and its files are as they were. So after any stop,
+run the same command again. Writes the two networks, lut.csv, lut.npz, the figures and eval.md.
 """
 
-import json
-import runpy
-import shlex
-import subprocess
 import sys
 import time
 from argparse import Namespace
-from contextlib import chdir
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 import cell
-import export
-import fullwave
-import store
+import mom
+from common import checkpoints, cli, device, responses, steps
+from common.errors import BadInput
+from common.sizes import SIZES
+from exchange import sweeps
 
-BUDGET = {"smoke": 100, "small": 8192, "full": 65536}
-SA_CELLS = {"smoke": 2048, "small": 2**19, "full": 2**19}
-HELD_OUT = 162  # test cells, as in the paper
-ROOT = Path(__file__).resolve().parent
-# The files that a step reads or writes without naming them in its command.
-UNNAMED = {
-    "decode.py": "surrogate_cal.pt generator_cal.pt lut.csv lut.png",
-    "eval.py": "surrogate_cal.pt generator_cal.pt lut.npz test.npz envelope.png errors.png diversity.png band.png",
-}
-quoted = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+PAPER_BUDGET = 1080  # full-wave solves
+TEST_CELLS = 162  # the paper's 15% of those
+BAND_POINTS = 41
+SOLVER_SECONDS = 60  # for the default budget
+FIRST_ROUND = 270  # finds where the semianalytical model errs, so that the second chooses better
+ONE_ROUND_BUDGET = 100
+ANSWERED_SHARE = 0.8  # of a round's cells: a few runs of the user's solver may fail
+MODELS = "surrogate_cal.pt generator_cal.pt"
 
 
-def paper_recipe(args: Namespace) -> None:
-    """The paper's steps (i) to (iv). A budget holds its 15% of test cells."""
-    seed, size = f"--seed {args.seed}", f"--size {args.size}"
+@dataclass(frozen=True)
+class Plan:
+    size: str
+    seed: int
+    budget: int
+    over_band: bool
+    outside: list[int]  # the cells of each round on the user's solver
+    board: list[str]  # the options that name the stack and the frequencies
+    naming: list[str]  # and those for sweep files
+
+
+def paper_recipe(plan: Plan) -> None:
+    seed = f"--seed {plan.seed}"
+    size = f"--size {plan.size}"
+    sa_cells = SIZES[plan.size].sa_cells // (8 if plan.over_band else 1)
     select = f"select.py --surrogate surrogate.pt --generator generator.pt {seed}"
-    step(f"layers_sa.py --count {SA_CELLS[args.size] // (8 if args.band_ghz else 1)} {seed} --out sa.npz", *args.board)
-    step(f"surrogate.py train --data sa.npz {size} {seed} --out surrogate.pt")
-    step(f"generator.py --surrogate surrogate.pt {size} {seed} --out generator.pt")
-    step(f"{select} --count {HELD_OUT} --out test_cells.npz")
-    step("fullwave.py --cells test_cells.npz --out test.npz", *args.board)
-    step(f"{select} --solved test.npz --count {round(0.85 * args.budget)} --out cells_1.npz")
-    step("fullwave.py --cells cells_1.npz --out fullwave_1.npz", *args.board)
-    step(f"finetune.py --model surrogate.pt --data fullwave_1.npz --rehearse sa.npz {seed} --out surrogate_cal.pt")
-    step(f"generator.py --surrogate surrogate_cal.pt --corpus corpus_cal.npz {size} {seed} --out generator_cal.pt")
+    calibration_cells = round(responses.TRAINING_SHARE * plan.budget)
+    # Step (i)
+    steps.run(f"layers_sa.py --count {sa_cells} {seed} --out sa.npz", *plan.board)
+    # Step (ii)
+    steps.run(f"surrogate.py train --data sa.npz {size} {seed} --out surrogate.pt")
+    steps.run(f"generator.py --surrogate surrogate.pt {size} {seed} --out generator.pt")
+    # Step (iii)
+    steps.run(f"{select} --count {TEST_CELLS} --out test_cells.npz")
+    steps.run("fullwave.py --cells test_cells.npz --out test.npz", *plan.board)
+    steps.run(f"{select} --solved test.npz --count {calibration_cells} --out cells_1.npz")
+    steps.run("fullwave.py --cells cells_1.npz --out fullwave_1.npz", *plan.board)
+    # Step (iv)
+    data = "--data fullwave_1.npz --rehearse sa.npz"
+    steps.run(f"finetune.py --model surrogate.pt {data} {seed} --out surrogate_cal.pt")
+    final_generator(plan)
 
 
-def default_recipe(args: Namespace) -> None:
-    seed, size = f"--seed {args.seed}", f"--size {args.size}"
-    step(f"surrogate.py build {size} {seed} --out surrogate.pt", *args.board)
-    # The first round finds where the semianalytical model errs, so that the second can choose better.
-    first = min(270, args.budget // 2)
-    counts = [args.budget] if args.budget <= 100 else [first, args.budget - first]
-    solved = calibrate(args, "surrogate.pt", "surrogate_own.pt" if args.outside else "surrogate_cal.pt", counts)
-    if args.outside:
+def default_recipe(plan: Plan) -> None:
+    seed = f"--seed {plan.seed}"
+    steps.run(f"surrogate.py build --size {plan.size} {seed} --out surrogate.pt", *plan.board)
+    rounds = [plan.budget]
+    if plan.budget > ONE_ROUND_BUDGET:
+        first = min(FIRST_ROUND, plan.budget // 2)
+        rounds = [first, plan.budget - first]
+    if plan.outside:
+        calibrate(plan, "surrogate.pt", "surrogate_own.pt", rounds)
         Path("eval.md").unlink(missing_ok=True)  # it would describe an earlier run
-        calibrate(args, "surrogate_own.pt", "surrogate_cal.pt", args.outside, outside=True)
-    step(f"generator.py --surrogate surrogate_cal.pt --corpus corpus_cal.npz {size} {seed} --out generator_cal.pt")
-    if not args.outside:
-        select = "select.py --surrogate surrogate_cal.pt --generator generator_cal.pt"
-        step(f"{select} --count {HELD_OUT} {seed} --out test_cells.npz --solved", *solved)
-        step("fullwave.py --cells test_cells.npz --out test.npz", *args.board)
+        calibrate(plan, "surrogate_own.pt", "surrogate_cal.pt", plan.outside, outside=True)
+        final_generator(plan)
+        return
+    solved = calibrate(plan, "surrogate.pt", "surrogate_cal.pt", rounds)
+    final_generator(plan)
+    select = "select.py --surrogate surrogate_cal.pt --generator generator_cal.pt"
+    steps.run(f"{select} --count {TEST_CELLS} {seed} --out test_cells.npz --solved", *solved)
+    steps.run("fullwave.py --cells test_cells.npz --out test.npz", *plan.board)
 
 
-def calibrate(args: Namespace, start: str, end: str, counts: list[int], outside: bool = False) -> list[str]:
-    """Rounds of select, solve and fine-tune, from the surrogate `start` to `end`. Returns the files of solved cells."""
-    model, solved = start, list[str]()
-    for n, count in enumerate(counts, 1):
-        cells, results = (f"outside_cells_{n}", f"outside_{n}") if outside else (f"cells_{n}", f"fullwave_{n}")
-        select = f"select.py --surrogate {model} --count {count} --seed {args.seed + n} --out {cells}.npz"
-        select += f" --solved {' '.join(solved)}" if solved else ""
+def calibrate(
+    plan: Plan, start: str, end: str, rounds: list[int], outside: bool = False
+) -> list[str]:
+    """Select, solve and fine-tune, from the surrogate `start` to `end`. Returns the results."""
+    model = start
+    solved: list[str] = []
+    for n, count in enumerate(rounds, 1):
+        cells = f"outside_cells_{n}" if outside else f"cells_{n}"
+        results = f"outside_{n}" if outside else f"fullwave_{n}"
+        select = f"select.py --surrogate {model} --count {count} --seed {plan.seed + n}"
+        select += f" --out {cells}.npz"
+        if solved:
+            select += f" --solved {' '.join(solved)}"
         if outside:
-            step(f"{select} --sweeps {cells}", *args.naming)
-            wait_for(Path(f"{results}.npz").resolve(), Path(cells).resolve(), count, [*args.naming, *args.board])
+            sweep_files = f"{cells}_cst.txt {cells}_hfss.csv"
+            steps.run(f"{select} --sweeps {cells}", *plan.naming, also=sweep_files)
+            wait_for(Path(f"{results}.npz"), Path(cells), count, plan.naming + plan.board)
         else:
-            step(select)
-            step(f"fullwave.py --cells {cells}.npz --out {results}.npz", *args.board)
+            steps.run(select)
+            steps.run(f"fullwave.py --cells {cells}.npz --out {results}.npz", *plan.board)
         solved.append(f"{results}.npz")
-        model, extent = (end, "") if n == len(counts) else (f"surrogate_{results}.pt", "--table-only")
-        step(f"finetune.py --model {start} --data {' '.join(solved)} {extent} --seed {args.seed} --out {model}")
+        finetune = f"finetune.py --model {start} --data {' '.join(solved)}"
+        model = end
+        if n < len(rounds):  # the next round only selects with it
+            finetune += " --table-only"
+            model = f"surrogate_{results}.pt"
+        steps.run(f"{finetune} --seed {plan.seed} --out {model}")
     return solved
 
 
+def final_generator(plan: Plan) -> None:
+    options = f"--corpus corpus_cal.npz --size {plan.size} --seed {plan.seed}"
+    steps.run(f"generator.py --surrogate surrogate_cal.pt {options} --out generator_cal.pt")
+
+
+def table_and_evaluation(plan: Plan) -> None:
+    options = f"{SIZES[plan.size].decoding} --seed {plan.seed} --out lut.npz --sweeps lut"
+    table_files = "lut.csv lut.png lut_cst.txt lut_hfss.csv"
+    steps.run(f"decode.py --dir . --table {options}", *plan.naming, also=f"{MODELS} {table_files}")
+    if not plan.outside:
+        used = f"{MODELS} lut.npz test.npz envelope.png errors.png diversity.png band.png"
+        steps.run(f"eval.py --dir . --quick --seed {plan.seed} --out eval.md", also=used)
+
+
 def wait_for(results: Path, cells: Path, count: int, options: list[str]) -> None:
-    """Stop with instructions, unless the user's solver has answered. Any cells will do, and a few runs may fail."""
-    if (have := len(cell.load_response(results).w) if results.exists() else 0) < 0.8 * count:
-        ingest = [str(ROOT / "ingest.py"), "EXPORTED_FILES", *options, "--port-mm", "D1", "D2", "--out", str(results)]
-        print(f"\nWaiting for your solver, which has answered for {have} of the {count} cells in {cells}.npz.")
-        print(f"Solve {cells}_cst.txt in CST, or {cells}_hfss.csv in HFSS.")
-        print("Then run these two, where D1 and D2 are the mm of air between each face and its port:")
-        for words in (ingest, [str(ROOT / "pipeline.py"), *sys.argv[1:]]):
-            print(" ", quoted([sys.executable, *words]))
-        sys.exit(0)
-
-
-def step(command: str, *more: str) -> None:
-    """Run a script, unless the record of its last run shows that nothing would change."""
-    script, *words = [*command.split(), *more]
-    options = dict(pairwise(words))
-    # A stack counts by what it describes, so a moved file or an edited comment redoes nothing.
-    stack = cell.load_stack(options.get("--stack")).as_dict()
-    rest = [word for word in words if word not in ("--stack", options.get("--stack"))]
-    files = [*map(Path, rest + UNNAMED.get(script, "").split()), ROOT / script, ROOT / "fullwave.py"]
-    files += export.sweep_paths(options["--sweeps"]) if "--sweeps" in options else []
-
-    def state() -> str:
-        return json.dumps([rest, stack, {x.name: store.digest(x) for x in files if x.is_file()}])
-
-    record, shown = Path(".steps", f"{options['--out']}.json"), quoted([script, *words])
-    shown = shown if len(shown) < 200 else f"{shown[:190]} ..."
-    if record.exists() and record.read_text(errors="replace") == state():
-        print(f"unchanged: {shown}")
+    """Stop with instructions, unless the user's solver has answered. Any cells will do."""
+    answered = len(responses.load(results).w) if results.exists() else 0
+    if answered >= ANSWERED_SHARE * count:
         return
-    print(f"\n$ python {shown}", flush=True)
-    # In this process, so that torch is imported once and no step outlives a killed run.
-    start, typed, sys.argv = time.perf_counter(), sys.argv, [script, *words]
-    runpy.run_path(str(ROOT / script), run_name="__main__")
-    sys.argv = typed
-    store.write_text(record, state())
-    print(f"({time.perf_counter() - start:.0f} s)", flush=True)
+    stem = cells.resolve()
+    ingest = [str(steps.ROOT / "ingest.py"), "EXPORTED_FILES", *options, "--port-mm", "D1", "D2"]
+    print(f"\nWaiting for your solver, which has answered for {answered} of the {count} cells.")
+    print(f"Solve {stem}_cst.txt in CST, or {stem}_hfss.csv in HFSS.")
+    print("Then run these two, where D1 and D2 are the mm of air between each face and its port:")
+    print(" ", steps.quoted([sys.executable, *ingest, "--out", str(results.resolve())]))
+    print(" ", steps.quoted([sys.executable, str(steps.ROOT / "pipeline.py"), *sys.argv[1:]]))
+    sys.exit(0)
 
 
-def arguments() -> Namespace:
-    """The options with their defaults filled in. `board` and `naming` are words that the steps' commands share."""
-    parser = store.Parser(__doc__)
-    parser.add_argument("--dir", type=Path, help="the run's folder (default: in runs/, named after stack and options)")
-    parser.add_argument("--stack", type=Path, help="stack file (default: the paper's board)")
-    parser.add_argument("--size", choices=BUDGET, help="default: full on a GPU, else small")
-    parser.add_argument("--recipe", choices=("default", "paper"), default="default", help="paper: as published")
-    parser.add_argument("--budget", type=store.within(20, 200_000, int), help="solves to calibrate on (small: 8192)")
-    parser.add_argument("--band-ghz", type=cell.FREQ_GHZ, nargs=2, metavar="GHZ", help="learn 41 frequencies here")
-    parser.add_argument("--outside", type=store.within(10, 9999, int), nargs="+", help="your solver's cells per round")
-    parser.add_argument("--seed", type=store.within(0, 2**30, int), default=0, help="of all random draws (0)")
-    export.add_options(parser)
+def stored_size(folder: Path) -> str | None:
+    """The size of the run in a folder, if it has one."""
+    try:
+        _, meta = checkpoints.load(folder / "surrogate.pt", "surrogate", ["size"])
+    except (BadInput, OSError):
+        return None
+    return str(meta["size"])
+
+
+def folder_and_size(args: Namespace) -> tuple[Path, str]:
+    """A run keeps its size, whatever device goes on with it. Another size gets another folder."""
+    if args.dir:
+        return args.dir, args.size or stored_size(args.dir) or device.default_size()
+    board = args.stack.stem if args.stack else "paper"
+    kinds = ""
+    if args.recipe == "paper":
+        kinds += "_published"
+    if args.band_ghz:
+        kinds += "_band"
+    if args.outside:
+        kinds += "_outside"
+    plain = Path("runs", board + kinds)
+    usual_size = stored_size(plain) or device.default_size()
+    if args.size in (None, usual_size):
+        return plain, usual_size
+    return Path("runs", f"{board}_{args.size}{kinds}"), args.size
+
+
+def options() -> Namespace:
+    parser = cli.Parser(__doc__)
+    add = parser.add_argument
+    add("--dir", type=Path, help="the run's folder (default: in runs/, named after the options)")
+    add("--stack", type=Path, help="stack file (default: the paper's board)")
+    parser.add_size()
+    add("--recipe", choices=("default", "paper"), default="default", help="paper: as published")
+    add("--budget", type=cli.within(int, 20, 200_000), help="solves to calibrate on (small: 8192)")
+    add("--band-ghz", type=cli.FREQ_GHZ, nargs=2, metavar="GHZ", help="learn 41 frequencies here")
+    add(
+        "--outside", type=cli.within(int, 10, 9999), nargs="+", help="your solver's cells per round"
+    )
+    add("--seed", type=cli.within(int, 0, 2**30), default=0, help="of all random draws (0)")
+    parser.add_sweep_names()
     args = parser.parse_args()
-
-    stack, paper = cell.load_stack(args.stack), args.recipe == "paper"
-    low, high = args.band_ghz or (stack.freq_ghz, stack.freq_ghz)
-    if not low <= stack.freq_ghz <= high:
-        parser.error(f"--band-ghz {low:g} {high:g} must hold the stack's {stack.freq_ghz:g} GHz")
-    if args.outside and paper:
+    if args.outside and args.recipe == "paper":
         parser.error("--outside needs the default recipe")
-    freq_ghz = np.unique([*np.linspace(low, high, 41).round(9), stack.freq_ghz])
-    cell.check_design(stack, args.stack or "--band-ghz", freq_ghz)
-    args.board = ["--stack", str(args.stack.resolve())] if args.stack else []
-    args.board += ["--freq-ghz", *map(str, freq_ghz)] if args.band_ghz else []
-    args.naming = ["--params", *export.check_params(stack, args.params)] if args.params else []
-    args.naming += ["--unit", args.unit] if args.unit else []
-
-    if not args.size:
-        import train
-
-        args.size = train.SIZE
-    most = 1080 if paper else max(1080, fullwave.affordable(stack, 60) // len(freq_ghz))
-    # A stack of two layers has few cells, and some must remain to test on.
-    args.budget = min(args.budget or min(BUDGET[args.size], most), len(stack.legs) ** stack.depth // 4)
-    kinds = {"smoke": args.size == "smoke", "published": paper, "band": high > low, "outside": args.outside}
-    name = "_".join([args.stack.stem if args.stack else "paper", *filter(kinds.get, kinds)])
-    args.dir = args.dir or Path("runs", name)
     return args
 
 
+def make_plan(args: Namespace, size: str) -> Plan:
+    stack = cell.load_stack(args.stack)
+    low, high = args.band_ghz or (stack.freq_ghz, stack.freq_ghz)
+    if not low <= stack.freq_ghz <= high:
+        raise BadInput(f"--band-ghz {low:g} {high:g} must hold the stack's {stack.freq_ghz:g} GHz")
+    freq_ghz = np.unique([*np.linspace(low, high, BAND_POINTS).round(9), stack.freq_ghz])
+    cell.check_design(stack, args.stack or "--band-ghz", freq_ghz)
+    board = ["--stack", str(args.stack.resolve())] if args.stack else []
+    if args.band_ghz:
+        board += ["--freq-ghz", *map(str, freq_ghz)]
+    naming = ["--params", *sweeps.leg_parameters(stack, args.params)] if args.params else []
+    if args.unit:
+        naming += ["--unit", args.unit]
+
+    affordable = PAPER_BUDGET
+    if args.recipe == "default":
+        affordable = max(affordable, mom.affordable(stack, SOLVER_SECONDS) // len(freq_ghz))
+    budget = args.budget or min(SIZES[size].budget, affordable)
+    all_cells = len(stack.legs) ** stack.depth
+    budget = min(budget, all_cells // 4)  # two layers have few, and some must remain to test on
+    return Plan(size, args.seed, budget, bool(args.band_ghz), args.outside or [], board, naming)
+
+
+@device.failures_in_one_line()
 def main() -> None:
-    start, args = time.perf_counter(), arguments()
-    (args.dir / ".steps").mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(args.dir.resolve() / ".steps" / "lock").acquire(blocking=False)
-    except Timeout as error:
-        raise store.BadInput(f"{args.dir}: another pipeline is running there; give this one its own --dir") from error
-    with lock, chdir(args.dir):
-        for half_written in [*Path().glob(".*.part"), *Path(".steps").glob(".*.part")]:  # by a run that was killed
-            half_written.unlink()
-        (paper_recipe if args.recipe == "paper" else default_recipe)(args)
-        effort = "--samples 16 --polish 10" if args.size == "smoke" else ""
-        step(f"decode.py --dir . --table {effort} --seed {args.seed} --out lut.npz --sweeps lut", *args.naming)
-        if not args.outside:
-            step(f"eval.py --dir . --quick --seed {args.seed} --out eval.md")
-    print("", *store.load(args.dir / "lut.npz")[1]["verdict"], sep="\n")
-    print(f"{args.dir / 'lut.csv'}: the table, after {time.perf_counter() - start:.0f} s")
+    start = time.perf_counter()
+    args = options()
+    folder, size = folder_and_size(args)
+    plan = make_plan(args, size)
+    recipe = paper_recipe if args.recipe == "paper" else default_recipe
+    with steps.working_in(folder):
+        device.announce(size)
+        recipe(plan)
+        table_and_evaluation(plan)
+    print("", *responses.load(folder / "lut.npz").meta["verdict"], sep="\n")
+    print(f"{folder / 'lut.csv'}: the table, after {time.perf_counter() - start:.0f} s")
 
 
 if __name__ == "__main__":
-    store.run(main)
+    cli.run(main)

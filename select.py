@@ -2,7 +2,7 @@
 
     python select.py --surrogate surrogate.pt --generator generator.pt --count 1080 --out cells.npz
     python select.py --surrogate surrogate.pt --count 270 --out cells_1.npz
-    python select.py --surrogate surrogate_1.pt --solved fullwave_1.npz --count 810 --out cells_2.npz
+    python select.py --surrogate surrogate_1.pt --solved fullwave_1.npz --count 810 --out more.npz
 
 With --generator, by the paper's rule: the most efficient cell of each K-means cluster, in sectors
 of 5 degrees. Without, by the default recipe's (circuit/selection.py): where it is least certain.

@@ -110,9 +110,10 @@ def precision(device: torch.device, training: bool) -> torch.dtype:
     return torch.float16
 
 
-def tokens_at_once(device: torch.device) -> int:
-    """For inference on a GPU. At the paper's size, this many stay well within 4 GiB."""
-    return 2**16 if kernels.trial.obstacle(device) else 2**17
+def tokens_at_once(device: torch.device, dtype: torch.dtype) -> int:
+    """For inference on a GPU. At the paper's size, a pass over this many takes under 2.5 GiB."""
+    in_16_bits = 2**17 if kernels.trial.obstacle(device) else 2**18
+    return in_16_bits * 2 // dtype.itemsize
 
 
 def seeded(seed: int) -> np.random.Generator:

@@ -18,6 +18,8 @@ from mamba import Backbone
 
 ALL_FREQUENCIES = slice(None)
 CPU_CELLS = 2048  # at a time: a CPU is quickest on what fits its cache
+GPU_CACHE_BYTES = 1.5 * 2**30  # for decoding
+MAX_PROMPT_TOKENS = 3
 
 
 class Examples(NamedTuple):
@@ -46,26 +48,29 @@ class Network(nn.Module):
 
     def examples(self, w: NDArray, t: NDArray) -> Examples:
         w_tensor = torch.as_tensor(w).float()
-        t_tensor = torch.as_tensor(t).cfloat()
+        t_tensor = torch.as_tensor(t).to(torch.cfloat)
         return Examples(w_tensor.to(self.device), t_tensor.to(self.device))
 
+    def precision(self) -> torch.dtype:
+        if self.overflowed:
+            return torch.float32
+        return device.precision(self.device, training=torch.is_grad_enabled())
+
     def autocast(self) -> AbstractContextManager:
-        """16-bit products where the device has them. Embeddings and outputs stay outside it."""
-        dtype = device.precision(self.device, training=torch.is_grad_enabled())
-        if dtype == torch.float32 or self.overflowed:
+        """16-bit products where the device has them."""
+        if self.precision() == torch.float32:
             return nullcontext()
-        return torch.autocast(self.device.type, dtype, cache_enabled=False)
+        return torch.autocast(self.device.type, self.precision(), cache_enabled=False)
 
     def finite(self, compute: Callable[[], Tensor]) -> Tensor:
         """What `compute` returns. If float16 overflowed in it, this network turns to float32."""
         result = compute()
         if result.isfinite().all():
             return result
-        if self.overflowed or device.precision(self.device, training=False) == torch.float32:
-            raise BadInput(
-                f"the {type(self).__name__} gives NaN; train it again with another --seed"
-            )
-        print(f"float16 overflowed in the {type(self).__name__}; using float32", file=sys.stderr)
+        name = type(self).__name__
+        if self.precision() == torch.float32:
+            raise BadInput(f"the {name} gives NaN; train it again with another --seed")
+        print(f"float16 overflowed in the {name}; going on in float32", file=sys.stderr)
         self.overflowed = True
         return self.finite(compute)
 
@@ -85,18 +90,18 @@ class Surrogate(Network):
     def cells_at_once(self, freqs: int) -> int:
         cells = CPU_CELLS
         if self.device.type != "cpu":
-            cells = device.tokens_at_once(self.device) // (2 * self.stack.depth)
+            cells = device.tokens_at_once(self.device, self.precision()) // (2 * self.stack.depth)
         return cells * 8 // (7 + freqs)  # a frequency takes an eighth of a cell's memory, at most
 
     @torch.no_grad()
     def predict(self, w: NDArray, band: slice = ALL_FREQUENCIES) -> NDArray:
         """As forward, for any number of cells, in numpy."""
 
-        def predict_part(part: Tensor) -> Tensor:
-            return self.finite(lambda: self(part.to(self.device).float(), band).cpu())
+        def in_parts() -> Tensor:
+            parts = torch.as_tensor(w).split(self.cells_at_once(len(self.freq_ghz[band])))
+            return torch.cat([self(part.to(self.device).float(), band).cpu() for part in parts])
 
-        parts = torch.as_tensor(w).split(self.cells_at_once(len(self.freq_ghz[band])))
-        return torch.cat([predict_part(part) for part in parts]).numpy()
+        return self.finite(in_parts).numpy()
 
     def label(self, w: NDArray) -> NDArray:
         """t (cell,) at the design frequency."""
@@ -112,6 +117,15 @@ class Generator(Network):
     def __init__(self, stack: Stack, sizes: BackboneSizes) -> None:
         super().__init__(stack, sizes, Backbone(**sizes, eps=1e-4, rescale=True))
         self.reach = nn.Buffer(torch.ones(360))  # the corpus's best |T|^2 at each degree of phase
+
+    def samples_at_once(self, per_target: int) -> int:
+        if self.device.type == "cpu":
+            return CPU_CELLS
+        dtype = self.precision()
+        row_bytes = dtype.itemsize * sum(x.w_in.out_features for x in self.backbone.each_layer())
+        rows = self.stack.depth - 1 + MAX_PROMPT_TOKENS / per_target  # in a sample's cache
+        by_cache = int(GPU_CACHE_BYTES / (rows * row_bytes))
+        return min(by_cache, device.tokens_at_once(self.device, dtype) // (2 * MAX_PROMPT_TOKENS))
 
     def set_reach(self, envelope: NDArray) -> None:
         """From a corpus's envelope (360,). The neighbours fill in for a degree with few cells."""

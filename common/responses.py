@@ -30,6 +30,11 @@ class Response(NamedTuple):
     t: NDArray  # complex (cell, freq)
     meta: ResponseMeta
 
+    @staticmethod
+    def at_design_frequency(stack: Stack, w: NDArray, t: NDArray, meta: ResponseMeta) -> "Response":
+        """Of t (cell,) at the stack's own frequency."""
+        return Response(stack, w, np.array([stack.freq_ghz]), t[:, None], meta)
+
     def subset(self, rows: NDArray | slice) -> "Response":
         return self._replace(w=self.w[rows], t=self.t[rows])
 

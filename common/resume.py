@@ -53,7 +53,7 @@ class Resume:
         self.saved_at = time.monotonic()
 
     def load(self, state: list[Tensor]) -> Progress | None:
-        """Fill `state` in place, where a CUDA graph sees it. None if nothing of this job is saved."""
+        """Fill `state` in place, where a CUDA graph sees it. None if this job has saved nothing."""
         try:
             tensors, meta = checkpoints.load(self.path, "checkpoint")
         except (BadInput, FileNotFoundError):

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,3 +93,18 @@ def write(path: File, header: Sequence[str], rows: Iterable[Iterable[object]]) -
         writer.writerow(header)
         for row in rows:
             writer.writerow(f"{x:.8g}" if isinstance(x, float | np.floating) else x for x in row)
+
+
+def write_columns(path: File, columns: Mapping[str, Iterable[object]]) -> None:
+    write(path, list(columns), zip(*columns.values(), strict=True))
+
+
+def markdown(title: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    """A section with one table, whose columns line up as plain text too."""
+    lines = [list(header)]
+    for row in rows:
+        lines.append([f"{x:.3g}" if isinstance(x, float) else str(x) for x in row])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    text = "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+    return f"## {title}\n\n{text}"

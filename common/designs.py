@@ -1,0 +1,72 @@
+"""What is asked of decode.py, and what it answers."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cell import Stack
+from common import cells, phases, tables
+from common.errors import BadInput
+from common.files import File
+
+
+class Targets(NamedTuple):
+    """The paper's S*."""
+
+    phase_deg: NDArray  # (target,)
+    t2: NDArray  # (target,): the least |T|^2 that will do; NaN asks for as much as there is
+
+    def subset(self, rows: NDArray | list[int]) -> "Targets":
+        return Targets(self.phase_deg[rows], self.t2[rows])
+
+
+class Designs(NamedTuple):
+    w: NDArray  # (design, layer)
+    t: NDArray  # (design,), at the design frequency
+    targets: Targets  # one for each design
+
+    def columns(self) -> dict[str, NDArray]:
+        """Those of a look-up table (LUT), each (design,)."""
+        legs = dict(zip(cells.leg_names(self.w.shape[1]), self.w.T, strict=True))
+        response = {"t2": np.abs(self.t) ** 2, "phase_deg": phases.phase_deg(self.t)}
+        return {"target_deg": self.targets.phase_deg, **legs, **response}
+
+
+def read_targets(path: File, t2: float) -> Targets:
+    """A CSV file with the column phase_deg, and with a column t2 unless `t2` is for all rows."""
+    wanted = "the columns phase_deg and t2"
+    header, rows = tables.read(path, lambda names: "phase_deg" in names, wanted)
+    if "t2" not in header:
+        names = [name for name in header if name]
+        if len(names) > 1:
+            raise BadInput(f"{path}: has the columns {', '.join(names)}, but no t2")
+        (phase_deg,) = tables.columns(path, header, rows, ["phase_deg"]).T
+        return Targets(phase_deg % 360, np.full(len(phase_deg), t2))
+    if not np.isnan(t2):
+        raise BadInput(f"{path}: has its own column t2, so leave out --t2 {t2:g}")
+    phase_deg, own_t2 = tables.columns(path, header, rows, ["phase_deg", "t2"]).T
+    for row, value in enumerate(own_t2, 1):
+        if not 0 <= value <= 1:
+            raise BadInput(f"{path}: target {row} has t2 = {value:g}, outside 0..1")
+    return Targets(phase_deg % 360, own_t2)
+
+
+def leg_limits(stack: Stack, leg_min: list[float], leg_max: list[float]) -> NDArray:
+    """(layer, 2): the least and greatest length on the grid, from one bound or one per layer."""
+    for option, values in (("--leg-min", leg_min), ("--leg-max", leg_max)):
+        if len(values) not in (1, stack.depth):
+            remedy = f"give one, or one for each of the {stack.depth} layers"
+            raise BadInput(f"{option} has {len(values)} values; {remedy}")
+    legs = stack.legs
+    lows = np.broadcast_to(leg_min, stack.depth)
+    highs = np.broadcast_to(leg_max, stack.depth)
+    limits = []
+    for layer, (low, high) in enumerate(zip(lows, highs, strict=True), 1):
+        allowed = legs[(legs >= low - 1e-9) & (legs <= high + 1e-9)]
+        if not len(allowed):
+            given = f"--leg-min {low:g} and --leg-max {high:g}"
+            grid = f"{legs[0]:g}..{legs[-1]:g} {stack.unit}"
+            raise BadInput(f"{given} leave layer {layer} no length of {grid}")
+        limits.append((allowed[0], allowed[-1]))
+    return np.array(limits)

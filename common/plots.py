@@ -1,0 +1,90 @@
+"""The pictures of decode.py and eval.py, after the paper's Figs. 6 to 11."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.figures import T2, figure
+from common.files import File
+from common.phases import phase_deg
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_NAMED_CELLS = 8  # in a legend
+
+
+def envelope(
+    path: File, tables: dict[str, NDArray], judge: str, limit_t2: NDArray | None = None
+) -> None:
+    """Tables t (row,) on a polar plot, with the best |T|^2 (row,) that a search found, if given."""
+    with figure(path, 6, 6.8) as drawing:
+        axes = drawing.add_subplot(projection="polar")
+        if limit_t2 is not None:
+            closed = np.append(limit_t2, limit_t2[0])
+            angles = np.linspace(0, 2 * np.pi, len(closed))
+            axes.plot(angles, closed, "k", lw=1, label="limit, by search")
+        for (name, t), marker in zip(tables.items(), "x.+", strict=False):
+            axes.plot(np.angle(t), np.abs(t) ** 2, marker, label=name)
+        least_t2 = min(np.abs(t).min() ** 2 for t in tables.values())
+        centre = max(0, np.floor(10 * least_t2 - 1) / 10)
+        title = f"{T2} against phase, by {judge}\n(the centre is {centre:g})"
+        axes.set(ylim=(centre, 1), title=title)
+        drawing.legend(loc="outside lower center", ncols=3)
+
+
+def spectra(path: File, freq_ghz: NDArray, models: dict[str, NDArray], w: NDArray) -> None:
+    """The cells w by each model's t (cell, freq): a colour per cell, a line style per model."""
+    # All models follow the first one's unwrapped phase, which is within 0..360 at mid band.
+    first = next(iter(models.values()))
+    first_deg = np.degrees(np.unwrap(np.angle(first)))
+    first_deg -= 360 * np.floor(first_deg[:, [len(freq_ghz) // 2]] / 360)
+    with figure(path, 10, 4.4) as drawing:
+        power, phase = drawing.subplots(1, 2)
+        for (name, t), style in zip(models.items(), ("-", "--", ":"), strict=False):
+            power.plot([], [], "k" + style, label=name)
+            unwrapped_deg = first_deg + np.angle(t / first, deg=True)
+            for n, legs in enumerate(w):
+                (line,) = power.plot(freq_ghz, np.abs(t[n]) ** 2, f"C{n % 10}{style}", lw=1)
+                phase.plot(freq_ghz, unwrapped_deg[n], f"C{n % 10}{style}", lw=1)
+                if t is first and len(w) <= MAX_NAMED_CELLS:
+                    line.set_label(" ".join(f"{leg:g}" for leg in legs))
+        power.set(xlabel="GHz", ylabel=T2, ylim=(0, 1))
+        phase.set(xlabel="GHz", ylabel="phase, degrees")
+        key = "line: the model; colour: the leg lengths"
+        drawing.legend(loc="outside lower center", ncols=4, title=key)
+
+
+def parity(axes: "Axes", quantity: str, true: NDArray, predicted: NDArray) -> None:
+    r_squared = 1 - np.mean((predicted - true) ** 2) / true.var()
+    axes.set_title(f"{quantity}: $R^2$ = {r_squared:.4f}")
+    axes.plot(true.ravel(), predicted.ravel(), ".", ms=3)
+    diagonal = [true.min(), true.max()]
+    axes.plot(diagonal, diagonal, "k", lw=0.6)
+
+
+def agreement(path: File, true: NDArray, models: dict[str, NDArray]) -> None:
+    """A row for each model's t (cell, freq): a map of its errors at mid band, and parity plots."""
+    middle = true.shape[1] // 2
+    with figure(path, 12, 4 * len(models)) as drawing:
+        grid = drawing.add_gridspec(len(models), 3)
+        for row, (name, t) in enumerate(models.items()):
+            ends = np.stack([t[:, middle], true[:, middle]])
+            polar = drawing.add_subplot(grid[row, 0], projection="polar")
+            polar.plot(np.unwrap(np.angle(ends), axis=0), np.abs(ends) ** 2, "C3", lw=0.8)
+            polar.plot(np.angle(ends[0]), np.abs(ends[0]) ** 2, "C0.", ms=3)
+            polar.set(title=f"{name} (dots); lines end at the full wave", ylim=(0, 1))
+            power = drawing.add_subplot(grid[row, 1], xlabel="full wave", ylabel=name)
+            parity(power, T2, np.abs(true) ** 2, np.abs(t) ** 2)
+            phase = drawing.add_subplot(grid[row, 2], xlabel="full wave", ylabel=name)
+            nearest_deg = phase_deg(true) + np.angle(t / true, deg=True)
+            parity(phase, "phase, degrees", phase_deg(true), nearest_deg)
+
+
+def diversity(path: File, success: NDArray, spread: NDArray, unique: NDArray) -> None:
+    """One point for each target."""
+    with figure(path, 6.5, 4.5) as drawing:
+        axes = drawing.add_subplot(title="Raw samples of each target, top-k 20")
+        axes.set(xlabel="success rate by the solver", ylabel="diversity, in steps of leg length")
+        drawing.colorbar(axes.scatter(success, spread, c=unique), label="unique successes")

@@ -1,0 +1,104 @@
+"""From each target's ranked samples to its best verified designs."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import trange
+
+from common import phases
+from common.designs import Designs, Targets
+from design import rankings
+from design.band_table import band_table
+from design.polish import Polish, verify
+from design.rankings import Ranking
+from design.search import Found
+from design.verifier import Verifier
+
+VERIFIED = 64  # of each target's samples, when only efficiency counts
+GOOD_SHARE = 0.95  # of the best |T|^2, where a target names none
+# How many of a target's good cells a ranking compares, since each may cost a whole spectrum.
+COMPARED_ALONE = 128
+COMPARED_IN_TABLE = 32
+
+
+class Table(NamedTuple):
+    designs: Designs
+    own: Found  # the surrogate's pick for each row, verified but not polished
+    pool: Found  # all verified cells
+
+
+def worth_verifying(ranked: NDArray, ranking: Ranking) -> NDArray:
+    """The cells (cell, layer) among ranked (target, sample, layer) that go to the solver."""
+    if ranking.name == "efficiency":
+        ranked = ranked[:, :VERIFIED]
+    return np.concatenate(ranked)
+
+
+def shortlist(t: NDArray, phase_deg: float, least_t2: float, count: int) -> NDArray:
+    """Up to `count` cells that meet a target, spread from best to worst; or else the nearest."""
+    order = np.argsort(-phases.merit(t, phase_deg))
+    t2 = np.abs(t[order]) ** 2
+    if np.isnan(least_t2):
+        least_t2 = GOOD_SHARE * t2[0]
+    in_phase = phases.miss_deg(t[order], phase_deg) <= phases.TOLERANCE_DEG
+    good = order[in_phase & (t2 >= least_t2)]
+    if not len(good):
+        return order[:1]
+    return good[np.unique(np.linspace(0, len(good) - 1, count).astype(int))]
+
+
+def best(verifier: Verifier, pool: Found, targets: Targets, ranking: Ranking, each: int) -> Designs:
+    """Of verified cells, up to `each` for every target, the best first."""
+    count = COMPARED_ALONE if len(targets.t2) == 1 else COMPARED_IN_TABLE
+    if ranking.name == "efficiency":
+        count = len(pool.w)
+    lists = [
+        shortlist(pool.t, phase_deg, t2, count) for phase_deg, t2 in zip(*targets, strict=True)
+    ]
+    listed = pool.subset(np.concatenate(lists))
+    target = np.repeat(np.arange(len(lists)), [len(rows) for rows in lists])  # of each listed cell
+    if ranking.name == "efficiency":
+        score = phases.merit(listed.t, targets.phase_deg[target])
+    else:
+        column, sign = rankings.GOES_BY[ranking.name]
+        figures = rankings.figures(ranking, verifier.stack, verifier.quick_spectra, listed.w)
+        score = sign * figures[column]
+    places = phases.ranks(target, score)
+    order = np.lexsort((places, target))
+    chosen = order[places[order] < each]
+    return Designs(listed.w[chosen], listed.t[chosen], targets.subset(target[chosen]))
+
+
+def table(
+    verifier: Verifier, ranked: NDArray, targets: Targets, ranking: Ranking, polish: Polish
+) -> Table:
+    """One design for each row. The rows search together: a cell may serve the next one better."""
+    pool = verify(verifier, worth_verifying(ranked, ranking), targets.phase_deg, polish)
+    if ranking.name == "relative":
+        found = band_table(verifier, pool, ranking, polish)
+        designs = Designs(found.w, found.t, targets)
+    else:
+        designs = best(verifier, pool, targets, ranking, each=1)
+    return Table(designs, Found(ranked[:, 0], verifier.label(ranked[:, 0])), pool)
+
+
+def one_by_one(
+    verifier: Verifier,
+    ranked: NDArray,
+    targets: Targets,
+    ranking: Ranking,
+    polish: Polish,
+    each: int,
+) -> Designs:
+    """Up to `each` designs for every target, which searches on its own."""
+    parts = []
+    rows = []
+    for n in trange(len(ranked), desc="targets", leave=False, disable=None, delay=2):
+        target = targets.subset([n])
+        pool = verify(verifier, worth_verifying(ranked[[n]], ranking), target.phase_deg, polish)
+        parts.append(best(verifier, pool, target, ranking, each))
+        rows += [n] * len(parts[-1].w)
+    w = np.concatenate([part.w for part in parts])
+    t = np.concatenate([part.t for part in parts])
+    return Designs(w, t, targets.subset(rows))

@@ -1,0 +1,121 @@
+"""Figures of merit beyond efficiency: over a band, and under errors of fabrication."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import cell
+import mom
+from cell import Slab, Stack
+from common.errors import BadInput
+from design.verifier import Verifier
+
+Spectra = Callable[[NDArray, NDArray], NDArray]  # w (cell, layer), freq_ghz -> t (cell, freq)
+Columns = dict[str, NDArray]  # each (cell,)
+
+# The column that a ranking goes by, and +1 if more of it is better.
+GOES_BY = {
+    "bandwidth": ("bw_ghz", 1),
+    "worst": ("worst_t2", 1),
+    "delay": ("ripple_ps", -1),
+    "robust": ("spread_deg", -1),
+}
+# The default half width of the band, as a share of the design frequency, and its points.
+BANDS = {"bandwidth": (0.1, 41), "worst": (0.025, 11), "delay": (0.025, 11), "relative": (0.025, 5)}
+EDGE_DB = 1.0  # of the bandwidth
+
+
+class Ranking(NamedTuple):
+    name: str  # "efficiency", "relative", or a key of GOES_BY
+    band_ghz: NDArray  # (freq,), which includes the design frequency
+    centre: int  # the index of that
+    etch: float = 0.0  # +- on copper widths, in the stack's unit
+    eps_share: float = 0.0  # +- on eps_r
+
+    @property
+    def over_band(self) -> bool:
+        return self.name in BANDS
+
+
+def checked_ranking(
+    verifier: Verifier,
+    name: str,
+    edges_ghz: list[float] | None,
+    etch_mil: float,
+    eps_percent: float,
+) -> Ranking:
+    """The ranking that decode.py's options ask for, once it is known to suit the run."""
+    stack = verifier.stack
+    half, points = BANDS.get(name, BANDS["worst"])
+    low, high = edges_ghz or (stack.freq_ghz * (1 - half), stack.freq_ghz * (1 + half))
+    if not low <= stack.freq_ghz <= high or low == high:
+        needs = f"lie around the design's {stack.freq_ghz:g} GHz"
+        raise BadInput(f"--band-ghz {low:g} {high:g} must {needs}")
+    band_ghz = np.unique(np.round([*np.linspace(low, high, points), stack.freq_ghz], 9))
+    if name in BANDS:
+        cell.check_design(stack, "--band-ghz", band_ghz)
+        if verifier.is_outside and not verifier.surrogate_covers(band_ghz):
+            needs = f"{low:g} to {high:g} GHz in steps of 2%"
+            raise BadInput(f"your solver's results do not cover {needs}")
+    assert stack.cross
+    etch = etch_mil * cell.MM_PER_UNIT["mil"] / stack.mm
+    if name == "robust" and etch >= min(stack.cross.trace, stack.cross.gap):
+        raise BadInput(f"--etch-mil {etch_mil:g} would remove the trace or close the gap")
+    centre = int(np.abs(band_ghz - stack.freq_ghz).argmin())
+    return Ranking(name, band_ghz, centre, etch, eps_percent / 100)
+
+
+def as_made(stack: Stack, w: NDArray, wider: float, eps_gain: float) -> tuple[Stack, NDArray]:
+    """The board and cells with all copper `wider` (in the stack's unit), and eps_r times a gain."""
+    assert stack.cross
+    cross = replace(stack.cross, trace=stack.cross.trace + wider, gap=stack.cross.gap - wider)
+    layers = list(stack.layers)
+    for n, layer in enumerate(layers):
+        if isinstance(layer, Slab):
+            layers[n] = replace(layer, eps_r=layer.eps_r * eps_gain)
+    legs = np.where(w > 0, np.maximum(w + wider, 0), 0)  # a missing cap stays missing
+    return replace(stack, cross=cross, layers=tuple(layers)), legs
+
+
+def fabrication_figures(stack: Stack, w: NDArray, etch: float, eps_share: float) -> Columns:
+    """More copper and more permittivity both lower every resonance, so two boards are the worst."""
+    nominal = mom.transmission(stack, w)
+    boards = [as_made(stack, w, sign * etch, 1 + sign * eps_share) for sign in (-1, 1)]
+    t = np.array([mom.transmission(board, legs) for board, legs in boards])  # (board, cell)
+    shift_deg = np.abs(np.angle(t / nominal, deg=True))
+    change_t2 = np.abs(np.abs(t) ** 2 - np.abs(nominal) ** 2)
+    return {"spread_deg": shift_deg.max(axis=0), "spread_t2": change_t2.max(axis=0)}
+
+
+def width_to_edge_ghz(margin_db: NDArray, freq_ghz: NDArray) -> NDArray:
+    """How far (cell,) from the first frequency the margin (cell, freq) first falls to zero."""
+    margin_db = np.minimum.accumulate(margin_db, axis=1)
+    fall_db = np.maximum(-np.diff(margin_db), 1e-12)
+    share_before_edge = np.clip(margin_db[:, :-1] / fall_db, 0, 1)  # of each step
+    return share_before_edge @ np.abs(np.diff(freq_ghz))
+
+
+def band_figures(t: NDArray, freq_ghz: NDArray, centre: int) -> Columns:
+    """Of the spectra t (cell, freq), whose design frequency has the index `centre`."""
+    margin_db = 20 * np.log10(np.abs(t / t[:, centre, None])) + EDGE_DB
+    above_ghz = width_to_edge_ghz(margin_db[:, centre:], freq_ghz[centre:])
+    below_ghz = width_to_edge_ghz(margin_db[:, centre::-1], freq_ghz[centre::-1])
+    cycles = np.unwrap(np.angle(t)) / (2 * np.pi)
+    delay_ps = 1000 * np.diff(cycles) / np.diff(freq_ghz)
+    return {
+        "bw_ghz": above_ghz + below_ghz,
+        "worst_t2": np.abs(t).min(axis=1) ** 2,
+        "ripple_ps": np.ptp(delay_ps, axis=1),
+    }
+
+
+def figures(ranking: Ranking, stack: Stack, spectra: Spectra, w: NDArray) -> Columns:
+    """The columns that go with a ranking, for the cells w."""
+    if ranking.over_band:
+        return band_figures(spectra(w, ranking.band_ghz), ranking.band_ghz, ranking.centre)
+    if ranking.name == "robust":
+        return fabrication_figures(stack, w, ranking.etch, ranking.eps_share)
+    return {}

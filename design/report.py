@@ -1,0 +1,127 @@
+"""What is said and written of verified designs: their rows, why any misses, and a picture."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cell import Stack
+from common import phases, plots, responses, tables
+from common.designs import Designs
+from common.meta import Origin, ResponseMeta
+from common.phases import TOLERANCE_DEG
+from common.responses import Response
+from design import rankings
+from design.choice import Table
+from design.rankings import Columns, Ranking
+from design.verifier import Verifier
+
+# With no |T|^2 asked for, a design is poor below the first, or below a share of the stack's best.
+POOR_T2 = 0.5
+POOR_SHARE = 0.8
+
+
+class Report(NamedTuple):
+    designs: Designs
+    columns: Columns  # of the printout and of the .csv file
+    verdict: list[str]  # what to know before ordering these cells
+
+
+def causes_of_misses(designs: Designs, best_t2: float) -> list[str]:
+    """Why each design misses its target, or ""."""
+    least_t2 = np.nan_to_num(designs.targets.t2, nan=max(POOR_T2, POOR_SHARE * best_t2))
+    off_deg = phases.miss_deg(designs.t, designs.targets.phase_deg)
+    causes = []
+    for t, off, least in zip(designs.t, off_deg, least_t2, strict=True):
+        if off > TOLERANCE_DEG:
+            causes.append(f"missed: the best cell near this phase is {off:.1f} deg off")
+        elif abs(t) ** 2 < least:
+            causes.append(f"missed: |T|^2 is below {least:.3g}")
+        else:
+            causes.append("")
+    return causes
+
+
+def verdict(stack: Stack, designs: Designs, columns: Columns, causes: list[str]) -> list[str]:
+    assert stack.cross
+    t2 = columns["t2"]
+    lines = [f"|T|^2: mean {t2.mean():.4f}, least {t2.min():.4f}. Leg lengths are in {stack.unit}."]
+    for name, values in columns.items():
+        if name.startswith("spread"):
+            lines.append(f"{name}: median {np.median(values):.3g}, most {values.max():.3g}")
+    trace = stack.cross.trace
+    slivers = ((designs.w > 0) & (designs.w < trace)).any(axis=1).sum()
+    if slivers:
+        remedy = f"lens.py replaces those, and decode.py --leg-min {trace:g} avoids them"
+        lines.append(f"A leg is shorter than the trace in {slivers} of these cells: {remedy}.")
+    missed_deg = np.unique(designs.targets.phase_deg[np.array(causes) != ""])
+    if len(missed_deg):
+        listed = ", ".join(f"{phase:g}" for phase in missed_deg)
+        lines.append(f"cannot be met, so the nearest cell is given: {listed} deg")
+    return lines
+
+
+def assess(verifier: Verifier, designs: Designs, ranking: Ranking, best_t2: float) -> Report:
+    """`best_t2` is the most that the stack reaches at any phase."""
+    if ranking.name == "relative":
+        best_t2 = 0  # a table for a band gives up efficiency on purpose
+    causes = causes_of_misses(designs, best_t2)
+    columns = designs.columns()
+    columns |= rankings.figures(ranking, verifier.stack, verifier.spectra, designs.w)
+    notes = causes
+    if verifier.is_outside:
+        notes = [f"{cause}; predicted by {verifier.name}".removeprefix("; ") for cause in causes]
+    if any(notes):
+        columns["note"] = np.array(notes)
+    return Report(designs, columns, verdict(verifier.stack, designs, columns, causes))
+
+
+def show(report: Report, table: Table | None) -> None:
+    """Print the rows, or for a whole table how its unpolished one did; then the verdict."""
+    if table:
+        t2 = np.abs(table.own.t) ** 2
+        in_phase = phases.miss_deg(table.own.t, table.designs.targets.phase_deg) <= TOLERANCE_DEG
+        figures = f"mean {t2.mean():.4f}, least {t2.min():.4f}, {in_phase.sum()} rows in phase"
+        print(f"the generator's own table, unpolished: {figures}")
+    else:
+        print(*(f"{name:>10}" for name in report.columns))
+        for row in zip(*report.columns.values(), strict=True):
+            print(*(f"{x:>10}" if isinstance(x, str) else f"{x:10.5g}" for x in row))
+    print(*report.verdict, sep="\n")
+
+
+def write(
+    out: Path, report: Report, table: Table | None, verifier: Verifier, origin: Origin
+) -> list[Path]:
+    """Write the designs as the response file `out`, and as a .csv file beside it."""
+    meta: ResponseMeta = {
+        **origin,
+        "source": "surrogate" if verifier.is_outside else "fullwave",
+        "solves": verifier.solves,
+        "verdict": report.verdict,
+    }
+    designs = report.designs
+    more: dict[str, NDArray] = {"target_deg": designs.targets.phase_deg}
+    if table:
+        more |= {"pool_w": table.pool.w, "pool_t": table.pool.t}
+        more |= {"own_w": table.own.w, "own_t": table.own.t}
+    responses.save(
+        out, Response.at_design_frequency(verifier.stack, designs.w, designs.t, meta), **more
+    )
+    tables.write_columns(out.with_suffix(".csv"), report.columns)
+    return [out, out.with_suffix(".csv")]
+
+
+def draw(
+    path: Path, designs: Designs, table: Table | None, verifier: Verifier, ranking: Ranking
+) -> list[Path]:
+    """Write the picture that goes with the request, if there is one."""
+    if ranking.over_band:
+        spectra = {verifier.name: verifier.spectra(designs.w, ranking.band_ghz)}
+        plots.spectra(path, ranking.band_ghz, spectra, designs.w)
+    elif table:
+        plots.envelope(path, {"generator's own": table.own.t, "final": designs.t}, verifier.name)
+    else:
+        return []
+    return [path]

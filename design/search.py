@@ -1,0 +1,167 @@
+"""Searches over cells, for any model of their transmission.
+
+Efficient cells are rare: two in a thousand with five layers, and far fewer with more. So nothing
+here samples blindly. Nor does it assume what a stack can reach: a cell is only ever ranked
+against others of its phase.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from tqdm import trange
+
+from cell import Stack
+from common import cells
+from common.phases import SECTORS, Label, ranks, sector
+
+KEEP = 200  # cells of each group, by default
+MAX_ROUNDS = 30
+MIN_ROUND = 128  # labels; fewer are not worth a call of the model
+# A mutation's step is a share of the leg's length, drawn evenly on a log scale, since a short leg
+# detunes a cell faster than a long one. Even a leg of zero counts as a little long.
+STEP_SHARES = (0.02, 0.6)
+LEAST_LENGTH = 0.15  # of the range
+LEAST_STEP = 0.4  # tokens
+MUTATED_SHARE = 0.6  # of the layers
+# A walker's step, in tokens, lies between the first and a share of the range.
+WALK_LEAST_STEP = 0.7
+WALK_MOST_SHARE = 0.25
+WALKED_SHARE = 0.4  # of the layers
+STAGES_PER_LAYER = 8  # at most; each halves the share of all cells that the walkers stand for
+
+
+class Found(NamedTuple):
+    w: NDArray  # (cell, layer)
+    t: NDArray  # complex (cell,), or (cell, freq)
+
+    def subset(self, rows: NDArray) -> "Found":
+        return Found(self.w[rows], self.t[rows])
+
+    def joined(self, other: "Found") -> "Found":
+        return Found(np.concatenate([self.w, other.w]), np.concatenate([self.t, other.t]))
+
+
+class Grades(NamedTuple):
+    """Cells compete only within their group."""
+
+    group: NDArray  # (cell,)
+    merit: NDArray  # (cell,)
+
+    def places(self) -> NDArray:
+        return ranks(self.group, self.merit)
+
+
+def by_degree(t: NDArray) -> Grades:
+    return Grades(sector(t, 360), np.abs(t) ** 2)
+
+
+def draw(groups: NDArray, count: int, rng: Generator, weights: NDArray) -> NDArray:
+    """`count` indices, with repeats: every group equally often, and within one by `weights`."""
+    group_totals = np.maximum(np.bincount(groups, weights), 1e-300)
+    order = np.argsort(groups, kind="stable")
+    running = np.cumsum((weights / group_totals[groups])[order])
+    # Evenly spaced marks give each cell its share to within one draw.
+    marks = (np.arange(count) + rng.random()) / count * running[-1]
+    return rng.permutation(order[np.searchsorted(running, marks)])
+
+
+def log_uniform(low: float, high: float, shape: tuple[int, ...], rng: Generator) -> NDArray:
+    return np.exp(rng.uniform(np.log(low), np.log(high), shape))
+
+
+def mutate(stack: Stack, w: NDArray, rng: Generator) -> NDArray:
+    """A neighbour of each cell, near or far."""
+    tokens = stack.tokens(w)
+    vocabulary = len(stack.legs)
+    share = log_uniform(*STEP_SHARES, (len(w), 1), rng)
+    reach = share * (tokens + LEAST_LENGTH * vocabulary) + LEAST_STEP
+    steps = rng.standard_normal(w.shape, np.float32) * reach
+    steps *= rng.random(w.shape, np.float32) < MUTATED_SHARE
+    return stack.legs[np.clip(np.rint(tokens + steps).astype(int), 0, vocabulary - 1)]
+
+
+def evolve(
+    label: Label,
+    stack: Stack,
+    w: NDArray,
+    labels: int,
+    rng: Generator,
+    grade: Callable[[NDArray], Grades] = by_degree,
+    keep: int = KEEP,
+    limits: NDArray | None = None,
+    t: NDArray | None = None,
+) -> Found:
+    """Improve the cells w in every group at once, with at most `labels` further ones.
+
+    Keeps the best `keep` of each group and mutates them: the one in place r about as often as
+    1 / r, down to the best hundredth. So a large `keep` explores, and a small one climbs.
+    `limits` (layer, 2) bounds each layer's leg length. Give `t` if the labels of w are known.
+    """
+    rows = cells.distinct(w)
+    found = Found(w[rows], label(w[rows]) if t is None else t[rows])
+    rounds = min(MAX_ROUNDS, labels // MIN_ROUND)
+    for _ in trange(rounds, desc="search", leave=False, disable=None, delay=1):
+        grades = grade(found.t)
+        places = grades.places()
+        kept = places < keep
+        found = found.subset(kept)
+        parents = draw(grades.group[kept], labels // rounds, rng, 1 / (places[kept] + keep / 100))
+        children = mutate(stack, found.w[parents], rng)
+        if limits is not None:
+            children = np.clip(children, limits[:, 0], limits[:, 1])
+        everyone = np.concatenate([found.w, children])
+        new = everyone[cells.distinct(everyone)[len(found.w) :]]
+        if len(new):
+            found = found.joined(Found(new, label(new)))
+    return found
+
+
+def walk(label: Label, stack: Stack, walkers: Found, bar_t2: NDArray, rng: Generator) -> Found:
+    """One step of each walker, unless it would end below bar_t2 (sector,). Here w holds tokens.
+
+    Steps are symmetric and wrap round, so the walkers stay uniform over the cells above the bar.
+    """
+    tokens = walkers.w
+    vocabulary = len(stack.legs)
+    reach = log_uniform(WALK_LEAST_STEP, WALK_MOST_SHARE * vocabulary + 1, tokens.shape, rng)
+    steps = np.rint(rng.standard_normal(tokens.shape) * reach).astype(int)
+    steps *= rng.random(tokens.shape) < WALKED_SHARE
+    moved = (tokens + steps) % vocabulary
+    t = label(stack.legs[moved])
+    stays = np.abs(t) ** 2 < bar_t2[sector(t)]
+    return Found(np.where(stays[:, None], tokens, moved), np.where(stays, walkers.t, t))
+
+
+def efficient_cells(
+    label: Label, stack: Stack, count: int, floor_t2: NDArray, rng: Generator
+) -> Found:
+    """An unbiased sample of the cells above floor_t2 (sector,), flat in phase. Some may repeat.
+
+    Nested sampling: walkers start anywhere. Each stage raises every sector's bar to the median of
+    its walkers, copies those above it, and lets all walk.
+    """
+    tokens = rng.integers(len(stack.legs), size=(count, stack.depth))
+    walkers = Found(tokens, label(stack.legs[tokens]))
+    bar_t2 = np.zeros(SECTORS)
+    stages_at_floor = 0
+    stages = STAGES_PER_LAYER * stack.depth
+    for _ in trange(stages, desc="sample", leave=False, disable=None, delay=1):
+        sectors = sector(walkers.t)
+        t2 = np.abs(walkers.t) ** 2
+        for s in np.unique(sectors):
+            bar_t2[s] = min(np.median(t2[sectors == s]), floor_t2[s])
+        above_bar = t2 >= bar_t2[sectors]
+        walkers = walkers.subset(draw(sectors, count, rng, above_bar.astype(float)))
+        for _ in range(stack.depth + 1):
+            walkers = walk(label, stack, walkers, bar_t2, rng)
+        if np.all(bar_t2[sectors] >= floor_t2[sectors]):
+            stages_at_floor += 1
+        if stages_at_floor == 2:  # the second spreads out the copies of the first
+            break
+    passing = walkers.subset(np.abs(walkers.t) ** 2 >= floor_t2[sector(walkers.t)])
+    if len(passing.w):
+        walkers = passing.subset(draw(sector(passing.t), count, rng, np.ones(len(passing.w))))
+    return Found(stack.legs[walkers.w], walkers.t)
