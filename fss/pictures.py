@@ -1,0 +1,54 @@
+"""The pictures of a design and of the latent space."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.figures import figure
+from common.files import File
+from fss import dataset, shapes
+from fss.dataset import MAX_GHZ, MIN_GHZ, decibels
+from fss.design import Design
+from fss.model import Prior
+from fss.shapes import CLASSES, PERIOD_MM
+
+SWEEP_POINTS = 221  # every 50 MHz
+CELL_PIXELS = 600  # along a side: eight across the narrowest trace
+COPPER_SHADE = 1.8  # the top of the colour scale, on which copper, at 1, is a middle orange
+HISTOGRAM_BINS = 30
+
+
+def draw_design(path: File, design: Design) -> None:
+    """The cell's copper, and its solved response over the target."""
+    grid_mm = np.linspace(-PERIOD_MM / 2, PERIOD_MM / 2, CELL_PIXELS)
+    copper = shapes.has_copper(design.shape, grid_mm)
+    sweep_ghz = np.linspace(MIN_GHZ, MAX_GHZ, SWEEP_POINTS)
+    t, r = dataset.solve(design.shape, sweep_ghz)
+    with figure(path, 10, 4.4) as drawing:
+        drawing.suptitle(design.summary())
+        cell = drawing.add_subplot(1, 3, 1, aspect=1, xlabel="mm; copper is orange")
+        cell.pcolormesh(grid_mm, grid_mm, copper.T, cmap="Oranges", vmax=COPPER_SHADE)
+        response = drawing.add_subplot(1, 3, (2, 3), xlabel="GHz", ylabel="dB")
+        response.plot(design.target.freq_ghz, design.target.db, "k.", label="target reflection")
+        response.plot(sweep_ghz, decibels(t), label="transmission")
+        response.plot(sweep_ghz, decibels(r), label="reflection")
+        response.legend()
+
+
+def draw_latent(path: File, z_by_prior: Mapping[Prior, NDArray], kind: NDArray) -> None:
+    """Histograms of z (cell, LATENT), a panel per dimension, as in Figs. 13 and 14.
+
+    The priors stand side by side, and the classes, kind (cell,), are stacked.
+    """
+    with figure(path, 12, 6) as drawing:
+        columns = drawing.add_gridspec(1, len(z_by_prior))
+        for column, (prior, z) in enumerate(z_by_prior.items()):
+            half = drawing.add_subfigure(columns[column])
+            panels = half.subplots(4, 4, sharex=True, subplot_kw={"yticks": []})
+            for dimension, axes in enumerate(panels.flat):
+                by_class = [z[kind == k, dimension] for k in range(len(CLASSES))]
+                axes.hist(by_class, HISTOGRAM_BINS, stacked=True, histtype="stepfilled")
+            swatches = panels[0, 0].patches[::-1]  # a stack is drawn from its top down
+            title = f"z, prior: {prior}"
+            half.legend(swatches, CLASSES, title=title, loc="outside lower center", ncols=2)

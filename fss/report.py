@@ -1,0 +1,47 @@
+"""Mean absolute errors in dB on the test cells, over the data set's frequencies."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from tqdm import tqdm
+
+from fss import dataset, swarm
+from fss.dataset import FREQ_GHZ, DataSet, decibels
+from fss.model import VAE
+from fss.targets import Curve
+
+
+class Score(NamedTuple):
+    reconstruction_db: float  # the paper's measure (Fig. 7), which no solver checks
+    solved_design_db: float  # of the swarms' first choice for each test curve, by the solver
+    z: Tensor  # (cell, LATENT): the encoder's means
+
+
+def nearest_cell_db(data: DataSet) -> float:
+    """The baseline: answer each test curve with the training cell that comes closest to it."""
+    test_db = decibels(data.test_set().r)
+    training_db = decibels(data.training_set().r)
+    summed_errors = torch.cdist(test_db, training_db, p=1)  # (test cell, training cell)
+    return summed_errors.amin(dim=1).mean().item() / len(FREQ_GHZ)
+
+
+def score(model: VAE, test: DataSet) -> Score:
+    freq_ghz = torch.tensor(FREQ_GHZ).float()
+    test_db = decibels(test.r)
+    z = model.encode(test_db).mean
+    reconstructed_db = model.predict_db(z, freq_ghz)
+
+    designed_r = []
+    for db in tqdm(test_db, leave=False, disable=None):
+        first_choice = swarm.search(model, Curve(freq_ghz, db))[0]
+        designed_r.append(dataset.solve(first_choice).r)
+    designed_db = decibels(np.array(designed_r))
+
+    return Score(
+        reconstruction_db=F.l1_loss(reconstructed_db, test_db).item(),
+        solved_design_db=F.l1_loss(designed_db, test_db).item(),
+        z=z,
+    )

@@ -1,0 +1,73 @@
+"""A trained VAE: from its file, or trained and stored if there is none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import train
+from common import checkpoints, device
+from common.meta import Origin
+from common.optimisers import Muon, adamw
+from common.resume import Resume
+from fss import dataset, shapes
+from fss.dataset import FREQ_GHZ, DataSet
+from fss.losses import Examples, losses
+from fss.model import HIDDEN_MATRICES, VAE, Prior
+from fss.shapes import Shape
+
+BATCH = 64  # solved cells; the loss adds as many random ones
+RATE = 0.004  # Muon's steps are scaled to AdamW's, so one rate serves both
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where the data set and the networks are kept, and how they are made."""
+
+    folder: Path
+    cells: int  # in the data set
+    steps: int  # of training
+    origin: Origin  # the meta of any file that has to be written
+
+
+def as_examples(data: DataSet) -> Examples:
+    masks = [shapes.mask(Shape(kind, u)) for kind, u in zip(data.kind, data.u, strict=True)]
+    return Examples(
+        kind=torch.as_tensor(data.kind).to(device.best()),
+        u=torch.as_tensor(data.u).to(device.best(), torch.float),
+        r=torch.as_tensor(data.r).to(device.best(), torch.cfloat),
+        mask=torch.as_tensor(np.array(masks)).to(device.best(), torch.float),
+    )
+
+
+def fit(model: VAE, data: DataSet, steps: int, resume: Resume) -> None:
+    model.to(device.best())
+    examples = as_examples(data)
+    freq_ghz = torch.tensor(FREQ_GHZ).float().to(device.best())
+
+    def loss() -> Tensor:
+        batch = Examples(*train.batch(BATCH, *examples))
+        return losses(model, batch, freq_ghz).total()
+
+    matrices = [model.get_parameter(name) for name in HIDDEN_MATRICES]
+    others = [weight for name, weight in model.named_parameters() if name not in HIDDEN_MATRICES]
+    optimisers = [Muon(matrices, RATE), adamw(others, RATE)]
+    train.fit(model, loss, optimisers, steps, resume=resume)
+
+
+def load_or_train(setup: Setup, prior: Prior, seed: int) -> VAE:
+    """The VAE, frozen and on the CPU, where the swarms search it."""
+    device.seeded(seed)
+    model = VAE(prior)
+    path = setup.folder / f"{prior}_{setup.cells}_{setup.steps}_{seed}.pt"
+    if not path.exists():
+        data = dataset.load_or_solve(setup.folder, setup.cells, setup.origin)
+        resume = Resume(path, job={})  # the file's name says all that defines the job
+        fit(model, data.training_set(), setup.steps, resume)
+        checkpoints.save(path, "VAE", setup.origin, model.state_dict())
+        resume.finish()
+    weights, _ = checkpoints.load(path, "VAE")
+    checkpoints.restore(model, weights, path)
+    return model.cpu().requires_grad_(False)
