@@ -8,24 +8,44 @@ import os
 import subprocess
 import sys
 import venv
+from importlib.util import find_spec
 from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+REQUIREMENTS = ROOT / "requirements.txt"
+STAMP = VENV / "installed"  # a copy of the requirements that were last installed
+NO_VENV = (
+    "run.py: this Python cannot put pip into a virtual environment. On Debian or Ubuntu, install "
+    "python3-venv. Or, as on Colab, do without run.py: `python -m pip install -r "
+    "requirements.txt`, and then `python pipeline.py`"
+)
+
+
+def install() -> None:
+    if not find_spec("ensurepip"):
+        sys.exit(NO_VENV)
+    print("run.py: installing requirements.txt into .venv; this happens once", file=sys.stderr)
+    try:
+        venv.create(VENV, with_pip=True)
+    except subprocess.CalledProcessError:  # ensurepip is there, but its wheels are not
+        sys.exit(NO_VENV)
+    except OSError as error:
+        sys.exit(f"run.py: cannot make {VENV}: {error.strerror}")
+    if subprocess.call([PYTHON, "-m", "pip", "install", "-q", "-r", REQUIREMENTS]):
+        sys.exit("run.py: the installation failed; run the same command to try again")
+    STAMP.write_bytes(REQUIREMENTS.read_bytes())  # last, so that an interrupted one is done again
 
 
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this file is what an older Python meets first)
         sys.exit(f"run.py: needs Python 3.11 or newer, not {sys.version.split()[0]}")
-    root = Path(__file__).resolve().parent
-    python = root / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    stamp, wanted = root / ".venv" / "installed", (root / "requirements.txt").read_bytes()
-    if not python.exists() or not stamp.exists() or stamp.read_bytes() != wanted:
-        print("run.py: installing requirements.txt into .venv; this happens once", file=sys.stderr)
-        venv.create(root / ".venv", with_pip=True)
-        if subprocess.call([python, "-m", "pip", "install", "-q", "-r", root / "requirements.txt"]):
-            sys.exit("run.py: the installation failed; run the same command to try again")
-        stamp.write_bytes(wanted)  # last, so that an interrupted installation is done again
+    if not (PYTHON.exists() and STAMP.exists() and STAMP.read_bytes() == REQUIREMENTS.read_bytes()):
+        install()
     if os.name == "nt":  # there, exec would hand the terminal back at once
-        sys.exit(subprocess.call([python, *sys.argv[1:]]))
-    os.execv(python, [str(python), *sys.argv[1:]])
+        sys.exit(subprocess.call([PYTHON, *sys.argv[1:]]))
+    os.execv(PYTHON, [str(PYTHON), *sys.argv[1:]])
 
 
 if __name__ == "__main__":
