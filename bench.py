@@ -61,13 +61,20 @@ def script_rows(run: Path, scratch: Path) -> Iterator[Row]:
     store.write_table(scratch / "all.csv", header, [[w] * 5 for w in range(81)])
     bands = {f"BAND{n}": [f"{f:g}" for f in np.linspace(18, 22, n)] for n in (41, 101)}
     for n, (name, command) in enumerate(JOBS.items()):
-        script, *words = (x.replace("RUN", str(run)) for word in command.split() for x in bands.get(word, [word]))
+        script, *words = (
+            x.replace("RUN", str(run)) for word in command.split() for x in bands.get(word, [word])
+        )
         cache, start = scratch / f"cache{n}" if "cold" in name else cache, time.perf_counter()
         line: list[Any] = [sys.executable, Path(__file__).resolve().with_name(script), *words]
         child = subprocess.Popen(
-            line, cwd=scratch, env=os.environ | {"METAMAMBA_CACHE": str(cache)}, stdout=subprocess.DEVNULL
+            line,
+            cwd=scratch,
+            env=os.environ | {"METAMAMBA_CACHE": str(cache)},
+            stdout=subprocess.DEVNULL,
         )
-        status, usage = os.wait4(child.pid, 0)[1:] if sys.platform == "linux" else (child.wait(), None)
+        status, usage = (
+            os.wait4(child.pid, 0)[1:] if sys.platform == "linux" else (child.wait(), None)
+        )
         if status:
             raise store.BadInput(f"{command} failed")
         yield name, time.perf_counter() - start, "s"
@@ -92,19 +99,42 @@ def network_rows(run: Path) -> Iterator[Row]:
 
     gpu, stack, freq_ghz = train.SIZE == "full", cell.PAPER, np.array([20.0])
     w = cell.any_cells(stack, 2**21 if gpu else 2**15, train.seeded(0))
-    yield "full wave, tables in memory", len(w) / seconds(lambda: fullwave.solve(stack, w, freq_ghz)[0]), "cells/s"
+    yield (
+        "full wave, tables in memory",
+        len(w) / seconds(lambda: fullwave.solve(stack, w, freq_ghz)[0]),
+        "cells/s",
+    )
     cells, t = train.tensors(w[:1024], fullwave.solve(stack, w[:1024], freq_ghz)[0])
-    surrogates = surrogate.PaperSurrogate(stack, freq_ghz, surrogate.BACKBONES[train.SIZE]), surrogate.load(run)
-    for model, network in zip(surrogates, (generator.PaperGenerator, generator.SmoothGenerator), strict=True):
-        proposer, name = network(stack, generator.BACKBONES[train.SIZE]).to(train.DEVICE), f"{model.recipe} recipe"
-        losses = partial(model.to(train.DEVICE).loss, cells, t), partial(proposer.loss, cells.long(), t[:, 0])
-        for kind, net, loss in zip(("surrogate", "generator"), (model, proposer), losses, strict=True):
+    surrogates = (
+        surrogate.PaperSurrogate(stack, freq_ghz, surrogate.BACKBONES[train.SIZE]),
+        surrogate.load(run),
+    )
+    for model, network in zip(
+        surrogates, (generator.PaperGenerator, generator.SmoothGenerator), strict=True
+    ):
+        proposer, name = (
+            network(stack, generator.BACKBONES[train.SIZE]).to(train.DEVICE),
+            f"{model.recipe} recipe",
+        )
+        losses = (
+            partial(model.to(train.DEVICE).loss, cells, t),
+            partial(proposer.loss, cells.long(), t[:, 0]),
+        )
+        for kind, net, loss in zip(
+            ("surrogate", "generator"), (model, proposer), losses, strict=True
+        ):
             paper = net.recipe == "paper"
-            optimisers = [train.adamw(net.parameters(), 1e-4)] if paper else train.muon_and_adamw(net, 1e-4)
+            optimisers = (
+                [train.adamw(net.parameters(), 1e-4)] if paper else train.muon_and_adamw(net, 1e-4)
+            )
             step = train.stepper(net, loss, optimisers)
             yield f"{name}, {kind} step of 1,024", 1000 * seconds(step, 100 if gpu else 10), "ms"
         yield f"{name}, surrogate", len(w) / seconds(partial(model.predict, w)), "cells/s"
-        yield f"{name}, generator", len(w) / seconds(partial(proposer.sample, np.ones(64), len(w) // 64)), "designs/s"
+        yield (
+            f"{name}, generator",
+            len(w) / seconds(partial(proposer.sample, np.ones(64), len(w) // 64)),
+            "designs/s",
+        )
 
 
 def kernel_rows(peer: str | None, plot: Path) -> Iterator[Row]:
@@ -121,9 +151,13 @@ def kernel_rows(peer: str | None, plot: Path) -> Iterator[Row]:
 
 def main() -> None:
     parser = store.Parser(__doc__)
-    parser.add_argument("--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)")
+    parser.add_argument(
+        "--dir", type=Path, default=Path("runs/paper"), help="the run's folder (runs/paper)"
+    )
     parser.add_argument("--peer", help="a folder that holds the mamba_ssm package")
-    parser.add_argument("--only", choices=("scripts", "networks", "kernels"), help="default: all three")
+    parser.add_argument(
+        "--only", choices=("scripts", "networks", "kernels"), help="default: all three"
+    )
     args, rows = parser.parse_args(), []
     store.load(args.dir / "lut.npz")
     with tempfile.TemporaryDirectory() as scratch:
@@ -135,7 +169,9 @@ def main() -> None:
         for row in parts[args.only] if args.only else chain(*parts.values()):
             print(f"{row[0]:64}{row[1]:14,.2f} {row[2]}", flush=True)
             rows.append(row)
-    store.write_table(out := args.dir / f"bench_{args.only or 'all'}.csv", ["name", "value", "unit"], rows)
+    store.write_table(
+        out := args.dir / f"bench_{args.only or 'all'}.csv", ["name", "value", "unit"], rows
+    )
     print(f"{out}: {len(rows)} figures")
 
 

@@ -277,7 +277,9 @@ def parse_cross(table: object, where: str, period: float) -> Cross:
 
 
 def parse_stack(table: object, where: str) -> Stack:
-    keys = entries(table, where, "unit freq_ghz period layer", "copper_thickness conductivity cross")
+    keys = entries(
+        table, where, "unit freq_ghz period layer", "copper_thickness conductivity cross"
+    )
     if keys["unit"] not in list(MM_PER_UNIT):
         raise BadInput(f'{where}: unit = {keys["unit"]!r} must be "mm" or "mil"')
     freq_ghz = quantity(keys["freq_ghz"], where, "freq_ghz", 0.001, MAX_FREQ_GHZ)

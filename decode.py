@@ -130,7 +130,7 @@ def write_predicted(
     data = Response.at_design_frequency(model.stack, found.w, found.t, meta)
     responses.save(args.out, data, target_deg=found.targets.phase_deg)
     if args.unverified:
-        note = ["predicted by the surrogate, not verified"] * len(w)
+        note = ["not verified: predicted by the surrogate"] * len(w)
         tables.write_columns(args.out.with_suffix(".csv"), {**found.columns(), "note": note})
     print(f"{args.out}: {count:,} targets x {each:,} samples, not verified")
 

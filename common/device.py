@@ -110,10 +110,11 @@ def precision(device: torch.device, training: bool) -> torch.dtype:
     return torch.float16
 
 
-def tokens_at_once(device: torch.device, dtype: torch.dtype) -> int:
-    """For inference on a GPU. At the paper's size, a pass over this many takes under 2.5 GiB."""
-    in_16_bits = 2**17 if kernels.trial.obstacle(device) else 2**18
-    return in_16_bits * 2 // dtype.itemsize
+def tokens_at_once(device: torch.device, dtype: torch.dtype, length: int) -> int:
+    """For inference on a GPU: at the paper's size, this many take at most 2.5 GiB."""
+    if length > kernels.MAX_FUSED_TOKENS or kernels.trial.obstacle(device):
+        return 2**16  # PyTorch's mixer keeps many float32 tensors
+    return 2**19 // dtype.itemsize
 
 
 def seeded(seed: int) -> np.random.Generator:
@@ -129,7 +130,7 @@ def failures_in_one_line() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
-        remedy = f"close other programs on it, train with --size small, or {cpu}"
+        remedy = f"close other programs on it, or {cpu}"
         raise BadInput(f"the GPU is out of memory; {remedy}") from error
     except torch.AcceleratorError as error:
         remedy = f"set METAMAMBA_FALLBACK=1 to do without the Triton kernels, or {cpu}"

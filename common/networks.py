@@ -90,7 +90,8 @@ class Surrogate(Network):
     def cells_at_once(self, freqs: int) -> int:
         cells = CPU_CELLS
         if self.device.type != "cpu":
-            cells = device.tokens_at_once(self.device, self.precision()) // (2 * self.stack.depth)
+            tokens = device.tokens_at_once(self.device, self.precision(), self.stack.depth)
+            cells = tokens // (2 * self.stack.depth)
         return cells * 8 // (7 + freqs)  # a frequency takes an eighth of a cell's memory, at most
 
     @torch.no_grad()
@@ -125,7 +126,9 @@ class Generator(Network):
         row_bytes = dtype.itemsize * sum(x.w_in.out_features for x in self.backbone.each_layer())
         rows = self.stack.depth - 1 + MAX_PROMPT_TOKENS / per_target  # in a sample's cache
         by_cache = int(GPU_CACHE_BYTES / (rows * row_bytes))
-        return min(by_cache, device.tokens_at_once(self.device, dtype) // (2 * MAX_PROMPT_TOKENS))
+        # A pass beside the cache gets a third of what it could have alone.
+        tokens = device.tokens_at_once(self.device, dtype, MAX_PROMPT_TOKENS) // 3
+        return min(by_cache, int(tokens / max(1, MAX_PROMPT_TOKENS / per_target)))
 
     def set_reach(self, envelope: NDArray) -> None:
         """From a corpus's envelope (360,). The neighbours fill in for a degree with few cells."""

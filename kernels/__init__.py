@@ -10,10 +10,11 @@ from torch import Tensor
 
 from . import fallback, trial
 from .cast import cast_for_autocast
-from .loop import MAX_CACHED_TOKENS, TAPS, State, Weights
+from .loop import MAX_CACHED_TOKENS, MAX_FUSED_TOKENS, TAPS, State, Weights
 
 __all__ = [
     "MAX_CACHED_TOKENS",
+    "MAX_FUSED_TOKENS",
     "TAPS",
     "State",
     "Weights",

@@ -115,7 +115,7 @@ def recurrent_mixer(
 
 
 def mixer(proj: Tensor, w: Weights) -> Tensor:
-    if proj.shape[1] > short.MAX_TOKENS or not short.fits(w):
+    if proj.shape[1] > loop.MAX_FUSED_TOKENS or not short.fits(w):
         out, _ = recurrent_mixer(proj, w, None, keep_state=False)
         return out
 

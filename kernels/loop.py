@@ -13,6 +13,7 @@ from torch import Tensor
 
 TAPS = 4  # of the causal depthwise convolution
 GATED_EPS = 1e-5  # of the mixer's own norm
+MAX_FUSED_TOKENS = 8  # in one kernel; with more, its backward pass spills registers
 MAX_CACHED_TOKENS = 12  # the most rows that a decoding step rereads in place of a state
 Scan = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor]]
 

@@ -22,7 +22,6 @@ from .context import Context
 from .loop import GATED_EPS, Weights
 
 EPS = constexpr(GATED_EPS)
-MAX_TOKENS = 8  # with more, the backward pass spills registers
 MAX_WARPS = 8
 
 

@@ -1,9 +1,10 @@
-"""Compile every Triton kernel for sm_80 and sm_90, with no GPU, and print its registers and spills.
+"""Compile the Triton kernels for sm_80, sm_86 and sm_90 with no GPU, and print what each needs.
 
     python tests/compile_kernels.py
 
-The real wrappers run on empty tensors with each launch turned into a compilation, so the signatures, dtypes and
-warps are those a GPU would get. Fails if a kernel does not compile or outgrows the limits below.
+The pipeline's real networks and the benchmark's shapes run on tensors without data, with each
+launch turned into a compilation. So the signatures, dtypes and warps are those that a GPU would
+get. Fails if a kernel does not compile, or outgrows the limits below.
 """
 
 import os
@@ -11,71 +12,96 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
+from multiprocessing import get_context
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import numpy as np
 import torch
 
-SHARED_BYTES = 99 * 1024  # the least that a program may have on sm_80 and later
+import generator
+import kernels
+import mamba
+from benchmarks import shapes
+from cell import PAPER, Sheet, Slab
+from circuit.generator import SmoothGenerator
+from circuit.surrogate import CircuitSurrogate
+from common import device
+from common.sizes import SIZES
+
+ARCHITECTURES = (80, 86, 90)
+SHARED_BYTES = 99 * 1024  # the most that a program may have on sm_86
 SPILLED_BYTES = 256  # per thread
+bf16, fp16, fp32 = torch.bfloat16, torch.float16, torch.float32
 
 
-def workloads():
-    from kernels import Weights, fused
+def empty(*shape, dtype=fp32):
+    return torch.empty(shape, dtype=dtype, requires_grad=True)
 
-    def empty(*shape, dtype=torch.float32):
-        return torch.empty(shape, dtype=dtype, requires_grad=True)
 
-    def both_ways(*outputs):
-        torch.autograd.backward(outputs, [torch.empty_like(y) for y in outputs])
+def backward(*outputs):
+    torch.autograd.backward(outputs, [torch.empty_like(y) for y in outputs])
 
-    def weights(H, P, N):
-        return Weights(empty(4, H * P + 2 * N), empty(H * P + 2 * N), empty(H), empty(H), empty(H), empty(H * P))
 
-    def rows(dtype, width, mlp):
-        h, update = empty(64, width), empty(64, width, dtype=dtype)
-        for add, out in ((None, dtype), (update, dtype), (update, torch.float32)):
-            both_ways(*fused.AddNorm.apply(h, add, empty(width), 1e-5, out))
-        both_ways(fused.gate(empty(64, 2 * mlp, dtype=dtype)))
-
-    def mixer(dtype, L, H, P, N, train=True):
-        out = fused.mixer(empty(32, L, 2 * H * P + 2 * N + H, dtype=dtype), weights(H, P, N))
-        if train:
-            both_ways(out)
-
-    def decode(dtype, step, H, P, N):
-        prefix, target = empty(2, 3, 2 * H * P + 2 * N + H, dtype=dtype), torch.zeros(32, dtype=torch.int64)
-        u, w_in, rows = (
-            empty(32, 4, dtype=dtype),
-            empty(prefix.shape[2], 4),
-            prefix.new_empty(step, 32, prefix.shape[2]),
-        )
+def networks(size, depth):
+    """Train, predict and sample with both recipes. Their surrogates share one backbone's shapes."""
+    stack = replace(PAPER, layers=(Sheet(), Slab(32, 3)) * depth)
+    sizes = SIZES[size]
+    w = torch.zeros(32, depth)
+    t = torch.ones(32, dtype=torch.cfloat)
+    model = CircuitSurrogate(stack, np.array([20.0]), {**sizes.surrogate, "layers": 1})
+    backward(model(w))
+    with torch.no_grad():
+        model(w)
+    for network in (generator.ARMamba, SmoothGenerator):
+        model = network(stack, {**sizes.generator, "layers": 1})
+        backward(generator.inverse_loss(model, w.long(), t))
         with torch.no_grad():
-            fused.mixer_step(u, w_in, prefix, target, rows, weights(H, P, N))
+            generator.inverse_loss(model, w.long(), t)
+            generator.generate_tokens(model, t, torch.arange(32), generator.greedy)
 
-    def scan(dtype, L, H, P, N):
-        x, B = empty(2, L, H, P, dtype=dtype), empty(2, L, N, dtype=dtype)
-        both_ways(*fused.scan(x, empty(2, L, H), empty(H), B, B, empty(2, H, P, N)))
 
-    bf16, fp16, fp32, paper, odd = torch.bfloat16, torch.float16, torch.float32, (8, 64, 64), (5, 8, 7)
-    return {
-        "bf16 norm and gate": lambda: rows(bf16, 256, 512),
-        "fp16 norm and gate": lambda: rows(fp16, 256, 512),
-        "bf16 length 5": lambda: mixer(bf16, 5, *paper),
-        "bf16 length 7": lambda: mixer(bf16, 7, *paper),
-        "fp16 length 5": lambda: mixer(fp16, 5, *paper, train=False),
-        "fp16 length 3": lambda: mixer(fp16, 3, *paper, train=False),
-        "fp16 first step": lambda: decode(fp16, 1, *paper),
-        "fp16 fourth step": lambda: decode(fp16, 4, *paper),
-        "bf16 length 11": lambda: mixer(bf16, 11, *paper),
-        "fp16 length 11": lambda: mixer(fp16, 11, *paper, train=False),
-        "bf16 scan of 2048": lambda: scan(bf16, 2048, *paper),
-        "fp32 scan of 2048": lambda: scan(fp32, 2048, *paper),
-        "fp32 width 20": lambda: (rows(fp32, 20, 33), mixer(fp32, 1, *odd), decode(fp32, 2, *odd)),
-        "fp32 odd scan": lambda: (scan(fp32, 77, *odd), scan(fp32, 1, *odd)),
-    }
+def mixer(dtype, L, H, P, N):
+    channels = H * P + 2 * N
+    weights = [empty(4, channels), empty(channels), empty(H), empty(H), empty(H), empty(H * P)]
+    proj = empty(32, L, H * P + channels + H, dtype=dtype)
+    backward(kernels.backend(proj).mixer(proj, kernels.Weights(*weights)))
+
+
+def scan(dtype, L, H, P, N, with_state=False):
+    x = empty(2, L, H, P, dtype=dtype)
+    B = empty(2, L, N, dtype=dtype)
+    state = empty(2, H, P, N) if with_state else None
+    backward(*kernels.scan(x, empty(2, L, H), empty(H), B, B, state))
+
+
+def plain_backbone():
+    """As a copy is used elsewhere: float32, awkward sizes, and decoding by rows and by state."""
+    model = mamba.Backbone(20, 1, 7, 8, 33)
+    backward(model(empty(2, 1, 20)))
+    _, cache = model.prefill(empty(2, 3, 20), steps=1)
+    for _ in range(2):
+        model.step(empty(2, 20), cache)
+
+
+def jobs():
+    for size in SIZES:
+        yield f"{size}, 5 layers", partial(networks, size, 5)
+    yield "small, 9 layers", partial(networks, "small", 9)
+    for shape in shapes.SCANS:
+        yield f"scan {shape[-4:]}", partial(scan, bf16, *shape[-4:])
+    for shape in shapes.MIXERS:
+        yield f"mixer {shape[-4:]}", partial(mixer, bf16, *shape[-4:])
+    yield "float32 scan", partial(scan, fp32, 2048, 8, 64, 64, with_state=True)
+    yield "awkward scan", partial(scan, fp32, 77, 5, 8, 7, with_state=True)
+    yield "awkward backbone", plain_backbone
 
 
 def resources(compiled):
@@ -85,48 +111,61 @@ def resources(compiled):
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "kernel.cubin")
         cubin.write_bytes(compiled.asm["cubin"])
-        text = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin]
+        text = subprocess.check_output(command, text=True)
     return int(re.search(r"REG:(\d+)", text)[1]), int(re.search(r"STACK:(\d+)", text)[1])
 
 
-def compile_for(arch, jobs):
-    """Yields the name of the job, and each kernel that it launches."""
+def compile_for(arch):
+    """A line for each kernel, with whether it keeps to the limits."""
     import triton
     from triton.backends.compiler import GPUTarget
 
-    target, launched, run = GPUTarget("cuda", arch, 32), {}, triton.JITFunction.run
-    gpu = SimpleNamespace(get_current_target=lambda: target, get_current_device=lambda: arch, get_current_stream=int)
+    gpu = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", arch, 32),
+        get_current_device=lambda: arch,
+        get_current_stream=int,
+    )
     triton.runtime.driver.set_active(gpu)
+    run = triton.JITFunction.run
+    lines = {}
 
     def compile_only(self, *args, warmup, **options):
-        args = [a.value if isinstance(a, triton.language.constexpr) else a for a in args]  # as on a GPU: see run_walk
+        # As on a GPU: see run_walk.
+        args = [x.value if isinstance(x, triton.language.constexpr) else x for x in args]
         compiled = run(self, *args, warmup=True, **options)
-        launched[compiled.hash] = compiled
+        if compiled.hash not in lines:
+            registers, spilled = resources(compiled)
+            meta = compiled.metadata
+            figures = f"{meta.num_warps:5} {registers:9} {spilled:7} {meta.shared:6}"
+            fits = spilled <= SPILLED_BYTES and meta.shared <= SHARED_BYTES
+            lines[compiled.hash] = (f"sm_{arch} {name:26} {meta.name:16} {figures}", fits)
 
-    with patch.object(triton.JITFunction, "run", compile_only):
-        for name, job in jobs.items():
+    with (
+        patch.object(triton.JITFunction, "run", compile_only),
+        patch.object(kernels.trial, "obstacle", lambda _: ""),
+        patch.object(kernels.trial, "passes", lambda *_: True),
+        patch.object(device, "precision", lambda _, training: bf16 if training else fp16),
+    ):
+        for name, job in jobs():  # noqa: B007 (compile_only reads the name)
             job()
-            yield from ((name, compiled) for compiled in launched.values())
-            launched.clear()
+    return list(lines.values())
 
 
 def main():
     if not find_spec("triton"):
         sys.exit("Triton is not installed, so there is nothing to compile with")
     os.environ.pop("TRITON_INTERPRET", None)
-    sys.path.append(str(Path(__file__).resolve().parents[1]))
-    count, too_large = 0, 0
-    print(f"{'':27}{'kernel':16} warps registers spilled shared barriers")
-    for arch in (80, 90):
-        for name, compiled in compile_for(arch, workloads()):
-            (registers, spilled), meta = resources(compiled), compiled.metadata
-            barriers = len(re.findall(r"\bbar(?:rier)?\.sync", compiled.asm["ptx"]))
-            figures = f"{meta.num_warps:5} {registers:9} {spilled:7} {meta.shared:6} {barriers:8}"
-            print(f"sm_{arch} {name:20} {meta.name:16} {figures}", flush=True)
-            count, too_large = count + 1, too_large + (spilled > SPILLED_BYTES or meta.shared > SHARED_BYTES)
-    if too_large:
-        sys.exit(f"{too_large} kernels spill over {SPILLED_BYTES} bytes or share over {SHARED_BYTES}")
-    print(f"{count} kernels compiled")
+    import triton
+
+    with ProcessPoolExecutor(len(ARCHITECTURES), get_context("spawn")) as pool:
+        results = [result for found in pool.map(compile_for, ARCHITECTURES) for result in found]
+    print(f"{'':33}{'kernel':16} warps registers spilled shared")
+    for line, fits in results:
+        print(line if fits else f"{line}  over the limit")
+    if not all(fits for _, fits in results):
+        sys.exit(f"kernels spill over {SPILLED_BYTES} bytes or share over {SHARED_BYTES}")
+    print(f"{len(results)} kernels compiled with Triton {triton.__version__}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from conftest import ROOT
 
 import bench
 import cell
-import fullwave
+import mom
 import train
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,13 +54,22 @@ def desk(tmp_path_factory):
     for path in ROOT.glob("examples/*.toml"):
         cross = cell.load_stack(path).cross
         step = f"leg_step = {(cross.leg_max - cross.leg_min) / 8}" if cross else ""
-        (folder / "examples" / path.name).write_text(re.sub(r"leg_step = [\d.]+", step, path.read_text()))
+        (folder / "examples" / path.name).write_text(
+            re.sub(r"leg_step = [\d.]+", step, path.read_text())
+        )
     np.savetxt(folder / "cells.csv", CELLS, "%d", ",", header="w1,w2,w3,w4,w5")
     (folder / "targets.csv").write_text("phase_deg,t2\n300,0.9\n10,0.8\n")
-    s21 = (fullwave.solve(cell.PAPER, CELLS, 20)[0][:, 0] * np.exp(2j * np.pi * 20 * 20 / cell.C_MM_GHZ)).conj()
-    for name, part, values in ("mag", "Magnitude", abs(s21)), ("phase", "Phase", np.angle(s21, deg=True)):
+    s21 = (
+        mom.solve(cell.PAPER, CELLS, 20)[0][:, 0] * np.exp(2j * np.pi * 20 * 20 / cell.C_MM_GHZ)
+    ).conj()
+    for name, part, values in (
+        ("mag", "Magnitude", abs(s21)),
+        ("phase", "Phase", np.angle(s21, deg=True)),
+    ):
         legs = ["; ".join(f"Wk{n}={x * 0.0254:g}" for n, x in enumerate(w, 1)) for w in CELLS]
-        block = '#Parameters = {{{}}}\n#"Frequency / GHz"\t"SZmin(1),Zmax(1) [{}]"\n#--------\n20\t{}\n'
+        block = (
+            '#Parameters = {{{}}}\n#"Frequency / GHz"\t"SZmin(1),Zmax(1) [{}]"\n#--------\n20\t{}\n'
+        )
         (folder / f"{name}.txt").write_text("".join(map(block.format, legs, [part] * 2, values)))
     return folder
 
@@ -70,27 +79,39 @@ def type_in(desk, call, monkeypatch, capsys):
     """Run a command, and check that it wrote what its last line says."""
     monkeypatch.chdir(desk)
     monkeypatch.setattr(train, "SIZE", "smoke")
-    monkeypatch.setattr(cell, "load_stack", lambda path, load=cell.load_stack: load(path) if path else COARSE)
-    monkeypatch.setattr(bench, "JOBS", {"labels": "layers_sa.py --count 9 --freq-ghz BAND41 --out x.npz"})
+    monkeypatch.setattr(
+        cell, "load_stack", lambda path, load=cell.load_stack: load(path) if path else COARSE
+    )
+    monkeypatch.setattr(
+        bench, "JOBS", {"labels": "layers_sa.py --count 9 --freq-ghz BAND41 --out x.npz"}
+    )
     monkeypatch.setenv("METAMAMBA_CACHE", os.environ["METAMAMBA_CACHE"])  # restores it after vae.py
 
     def type_in(command):
         script, *words = shlex.split(command)
         try:
             if script == "bench.py":
-                monkeypatch.setattr(sys, "argv", [script, *words, *["--only", "scripts"] * ("--peer" in words)])
+                monkeypatch.setattr(
+                    sys, "argv", [script, *words, *["--only", "scripts"] * ("--peer" in words)]
+                )
                 bench.main()
                 printed = capsys.readouterr().out
             else:
                 printed = call(script, *words, *SMALLER.get(script, "").split())
-        except SystemExit as stop:  # the pipeline waits for CST, or an untrained VAE misses its target
-            assert (script, stop.code) in (("pipeline.py", 0), ("vae.py", 0), ("vae.py", 3)), command
+        except (
+            SystemExit
+        ) as stop:  # the pipeline waits for CST, or an untrained VAE misses its target
+            assert (script, stop.code) in (("pipeline.py", 0), ("vae.py", 0), ("vae.py", 3)), (
+                command
+            )
             printed = capsys.readouterr().out
         if "--outside" in words:
             assert "ingest.py" in printed and list(desk.glob("runs/*/outside_cells_1_cst.txt"))
             return
         written = printed.splitlines()[-1].split(": ")[0].split(", ")
-        assert written == ["no file written"] or all(Path(name).exists() for name in written), command
+        assert written == ["no file written"] or all(Path(name).exists() for name in written), (
+            command
+        )
         if script == "pipeline.py" and "_smoke" in (made := str(Path(written[0]).parent)):
             shutil.copytree(made, made.replace("_smoke", ""), dirs_exist_ok=True)
 
@@ -99,7 +120,9 @@ def type_in(desk, call, monkeypatch, capsys):
     return type_in
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page)], ids=lambda page: page.name
+)
 def test_commands(page, type_in):
     for command in commands(page):
         type_in(command)
@@ -107,7 +130,9 @@ def test_commands(page, type_in):
 
 def test_code_samples(tmp_path):
     scan, backbone, solver = (
-        sample for page in PAGES for sample in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+        sample
+        for page in PAGES
+        for sample in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     )
     shutil.copytree(ROOT / "kernels", tmp_path / "kernels")
     check = "assert x.grad.shape == x.shape and x.grad.isfinite().all() and x.grad.any()"
@@ -117,8 +142,23 @@ def test_code_samples(tmp_path):
     exec(backbone, given := {})
     assert torch.allclose(given["next_y"], given["y"][given["target"], 3], atol=1e-4)
 
-    exec(solver, given := {"fullwave": fullwave, "cell": cell, "stack": COARSE, "w": CELLS[:1], "freq_ghz": [20]})
-    assert given["t"].shape == (1, 1) and set(given["everything"]) == {"t", "r", "t_cross", "r_cross", "lobes"}
+    exec(
+        solver,
+        given := {
+            "fullwave": fullwave,
+            "cell": cell,
+            "stack": COARSE,
+            "w": CELLS[:1],
+            "freq_ghz": [20],
+        },
+    )
+    assert given["t"].shape == (1, 1) and set(given["everything"]) == {
+        "t",
+        "r",
+        "t_cross",
+        "r_cross",
+        "lobes",
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -127,9 +167,13 @@ def test_links(page):
         assert (target := page.parent / name if name else page).exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
-            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings
+            ]
 
 
 def test_the_readme_maps_every_file():
     readme = PAGES[0].read_text("utf-8")
-    assert [path.name for path in [*ROOT.glob("[a-z]*.py"), *PAGES[1:]] if path.name not in readme] == []
+    assert [
+        path.name for path in [*ROOT.glob("[a-z]*.py"), *PAGES[1:]] if path.name not in readme
+    ] == []

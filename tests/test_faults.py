@@ -18,21 +18,41 @@ import pytest
 from conftest import ROOT, TWO_LAYERS
 from filelock import FileLock
 
-import cell
-import store
+from common import files, responses
 
 PIPELINE = "pipeline.py --size smoke --stack board.toml --dir ."
-STEPS = ["surrogate", "select", "fullwave", "finetune", "generator", "select", "fullwave", "decode", "eval"]
+STEPS = [
+    "surrogate",
+    "select",
+    "fullwave",
+    "finetune",
+    "generator",
+    "select",
+    "fullwave",
+    "decode",
+    "eval",
+]
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
 
 # Children are forked from a process that has imported everything, where the system can.
 processes = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-processes.set_forkserver_preload(["torch._dynamo", "sklearn.cluster", "baselines", "generator", "plot", "pytest"])
+processes.set_forkserver_preload(
+    [
+        "torch._dynamo",
+        "sklearn.cluster",
+        "benchmarks.baselines",
+        "decode",
+        "matplotlib.figure",
+        "pytest",
+    ]
+)
 
 
 def child(folder, command, prepare):
     os.chdir(folder)
-    sys.stdout, sys.stderr = (open(folder.with_suffix(x), "w", 1, "utf-8") for x in (".out", ".err"))  # noqa: SIM115
+    sys.stdout, sys.stderr = (
+        open(folder.with_suffix(x), "w", 1, "utf-8") for x in (".out", ".err")
+    )  # noqa: SIM115
     sys.argv = shlex.split(command)
     prepare()
     runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
@@ -55,7 +75,9 @@ def finish(folder, command=PIPELINE, prepare=tuple):
 
 
 def redone(printed):
-    return [line.split()[2].removesuffix(".py") for line in printed.splitlines() if line.startswith("$")]
+    return [
+        line.split()[2].removesuffix(".py") for line in printed.splitlines() if line.startswith("$")
+    ]
 
 
 def visible(folder):
@@ -70,6 +92,8 @@ def stop_at(name, how):
             os.truncate(args[0], os.path.getsize(args[0]) // 2)
             os.kill(os.getpid(), 9) if how == "kill" else signal.raise_signal(signal.SIGINT)
 
+    # In a shell's background, SIGINT is inherited as ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.addaudithook(hook)
 
 
@@ -93,7 +117,11 @@ def copy(whole, tmp_path):
 
 def test_killed_at_twenty_moments(whole, tmp_path):
     files = [path for path in whole.rglob("*.*") if path.is_file() and path.name != "board.toml"]
-    moments, folder, finished = sorted(files, key=lambda path: path.stat().st_mtime_ns)[:20], tmp_path / "killed", 0
+    moments, folder, finished = (
+        sorted(files, key=lambda path: path.stat().st_mtime_ns)[:20],
+        tmp_path / "killed",
+        0,
+    )
     assert len(moments) == 20
     for moment in moments:
         status, printed, _ = finish(folder, prepare=partial(stop_at, moment.name, "kill"))
@@ -101,7 +129,7 @@ def test_killed_at_twenty_moments(whole, tmp_path):
         finished = len(list(folder.glob(".steps/[a-z]*.json")))
         assert not (folder / moment.relative_to(whole)).exists()
         for path in folder.glob("[a-z]*.npz"):
-            assert np.array_equal(cell.load_response(path).t, cell.load_response(whole / path.name).t)
+            assert np.array_equal(responses.load(path).t, responses.load(whole / path.name).t)
     assert finish(folder)[0] == 0 and not list(folder.rglob("*.part"))
     assert (folder / "lut.csv").read_text() == (whole / "lut.csv").read_text()
 
@@ -157,10 +185,14 @@ def test_two_runs_share_a_cache_that_is_then_damaged(whole, tmp_path):
     tables = sorted((tmp_path / "cache").rglob("*.npz"))
     for n, path in enumerate(tables):
         data = path.read_bytes()
-        path.write_bytes([b"", data[:-99], data[:999] + bytes(8) + data[1007:], b"w1,w2\n1,2"][n % 4])
+        path.write_bytes(
+            [b"", data[:-99], data[:999] + bytes(8) + data[1007:], b"w1,w2\n1,2"][n % 4]
+        )
     assert len(tables) == 20 and finish(tmp_path / "c", prepare=prepare)[0] == 0
-    assert {(tmp_path / name / "lut.csv").read_text() for name in "abc"} == {(whole / "lut.csv").read_text()}
-    assert all(store.load(path, "charge") for path in tables)
+    assert {(tmp_path / name / "lut.csv").read_text() for name in "abc"} == {
+        (whole / "lut.csv").read_text()
+    }
+    assert all(files.load_arrays(path, "charge") for path in tables)
 
 
 def test_two_runs_do_not_share_a_folder(copy):
@@ -201,11 +233,31 @@ SQUARES = [[n / 1000, 0, n / 1000 + 0.0005, 1] for n in range(2000)]
     ("command", "change", "cause"),
     [
         ("layers_sa.py --count 1000000000000 --out x.npz", (), "outside 1..10,000,000"),
-        (f"layers_sa.py --count 10000000 --freq-ghz {MANY} --out x.npz", (), "limit of 25,000,000 responses"),
-        ("layers_sa.py --count 9 --stack b.toml --out x.npz", ("step = 0.4", "step = 1e-6"), "100,000 lengths"),
-        ("fullwave.py --cells lut.csv --stack b.toml --out x.npz", ("1.5,", "0.001,"), "Floquet modes"),
-        ("fullwave.py --cells lut.csv --stack b.toml --freq-ghz 9999 --out x.npz", (), "Floquet modes"),
-        ("fullwave.py --stack b.toml --out x.npz", ('"cross"', str(SQUARES)), "500 different coordinates"),
+        (
+            f"layers_sa.py --count 10000000 --freq-ghz {MANY} --out x.npz",
+            (),
+            "limit of 25,000,000 responses",
+        ),
+        (
+            "layers_sa.py --count 9 --stack b.toml --out x.npz",
+            ("step = 0.4", "step = 1e-6"),
+            "100,000 lengths",
+        ),
+        (
+            "fullwave.py --cells lut.csv --stack b.toml --out x.npz",
+            ("1.5,", "0.001,"),
+            "Floquet modes",
+        ),
+        (
+            "fullwave.py --cells lut.csv --stack b.toml --freq-ghz 9999 --out x.npz",
+            (),
+            "Floquet modes",
+        ),
+        (
+            "fullwave.py --stack b.toml --out x.npz",
+            ('"cross"', str(SQUARES)),
+            "500 different coordinates",
+        ),
         ("fullwave.py --cells huge.npz --out x.npz", (), "huge.npz: truncated, too large"),
         ("pipeline.py --budget 1000000000", (), "outside 20..200,000"),
         ("pipeline.py --stack b.toml", ("step = 0.4", "step = 0.001"), "9 to 512 lengths"),
@@ -217,10 +269,22 @@ SQUARES = [[n / 1000, 0, n / 1000 + 0.0005, 1] for n in range(2000)]
 def test_absurd_sizes_are_refused_within_4_gib(copy, command, change, cause):
     (copy / "b.toml").write_text(TWO_LAYERS.replace(*change) if change else TWO_LAYERS)
     with zipfile.ZipFile(copy / "huge.npz", "w") as archive, archive.open("w.npy", "w") as member:
-        np.lib.format.write_array_header_1_0(member, {"descr": "<f8", "fortran_order": False, "shape": (10**9, 5)})
+        np.lib.format.write_array_header_1_0(
+            member, {"descr": "<f8", "fortran_order": False, "shape": (10**9, 5)}
+        )
     script, *words = command.split()
-    capped = ["sh", "-c", 'ulimit -v 4194304; exec "$@"', "sh", sys.executable, ROOT / script, *words]
-    done = subprocess.run(capped, cwd=copy, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    capped = [
+        "sh",
+        "-c",
+        'ulimit -v 4194304; exec "$@"',
+        "sh",
+        sys.executable,
+        ROOT / script,
+        *words,
+    ]
+    done = subprocess.run(
+        capped, cwd=copy, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    )
     assert done.returncode and cause in done.stderr and done.stderr.count("\n") == 1
 
 

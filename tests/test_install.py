@@ -1,15 +1,19 @@
 """The installed command, away from the checkout, with no Triton and no compiler."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
 from conftest import ROOT
 
 import cell
+import mom
+from common import responses
 
 PIP = [sys.executable, "-m", "pip", "-q"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -18,7 +22,9 @@ OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 @pytest.fixture
 def source(tmp_path):
     return shutil.copytree(
-        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
+        ROOT,
+        tmp_path / "source",
+        ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"),
     )
 
 
@@ -27,8 +33,16 @@ def install(package, folder):
     site = folder / "site é"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, package], check=True)
     (site / "triton.py").write_text("raise ImportError('no Triton here')")
-    env = os.environ | {"PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": "-1", "PATH": "", "CC": "none", "CXX": "none"}
-    return lambda *words: subprocess.run([next(site.glob("bin/metamamba*")), *words], cwd=folder, env=env, check=True)
+    env = os.environ | {
+        "PYTHONPATH": str(site),
+        "CUDA_VISIBLE_DEVICES": "-1",
+        "PATH": "",
+        "CC": "none",
+        "CXX": "none",
+    }
+    return lambda *words: subprocess.run(
+        [next(site.glob("bin/metamamba*")), *words], cwd=folder, env=env, check=True
+    )
 
 
 def test_a_wheel_makes_a_table_and_reads_the_checkouts_models(source, run, tmp_path):
@@ -41,15 +55,68 @@ def test_a_wheel_makes_a_table_and_reads_the_checkouts_models(source, run, tmp_p
 
     # Where there is a GPU, it trained this model and predicted these cells.
     cells = run / "test_cells.npz"
-    metamamba("surrogate", "predict", "--model", run / "surrogate_cal.pt", "--cells", cells, "--out", "x.npz")
-    assert abs(cell.load_response(folder / "x.npz").t - cell.load_response(cells).t).max() < 0.005
+    metamamba(
+        "surrogate",
+        "predict",
+        "--model",
+        run / "surrogate_cal.pt",
+        "--cells",
+        cells,
+        "--out",
+        "x.npz",
+    )
+    assert abs(responses.load(folder / "x.npz").t - responses.load(cells).t).max() < 0.005
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_a_git_url_installs_the_same_scripts(source, tmp_path):
-    for words in ("init -q", "add -A", "-c user.name=test -c user.email=test@localhost commit -qm all"):
+    for words in (
+        "init -q",
+        "add -A",
+        "-c user.name=test -c user.email=test@localhost commit -qm all",
+    ):
         subprocess.run(["git", *words.split()], cwd=source, check=True)
     install(f"git+{source.as_uri()}", tmp_path)("layers_sa", "--count", "3", "--out", "x.npz")
     installed = tmp_path / "site é/metamamba"
-    for path in (*ROOT.glob("*.py"), *ROOT.glob("kernels/*.py")):
+    folders = [ROOT, *(marker.parent for marker in ROOT.glob("*/__init__.py"))]
+    for path in (path for folder in folders for path in folder.glob("*.py")):
         assert (installed / path.relative_to(ROOT)).read_text("utf-8") == path.read_text("utf-8")
+
+
+IMPORTS = """
+import sys
+import cell as own_cell, common as own_common, kernels as own_kernels
+from metamamba import cell, fullwave
+t, r = fullwave.solve(cell.PAPER, [[14, 58, 11, 55, 15]], [20.0])
+assert "torch" not in sys.modules and "mom" not in sys.modules
+import torch
+from metamamba.kernels import scan
+from metamamba.mamba import Backbone
+assert Backbone(8, 1, 4, 8, 8)(torch.ones(1, 3, 8)).isfinite().all()
+assert own_cell.MINE and own_common.MINE and own_kernels.MINE
+print(t[0, 0])
+"""
+
+
+def test_an_installed_copy_is_imported_beside_a_users_modules_of_the_same_names(source, tmp_path):
+    install(source, project := tmp_path / "project")
+    for name in ("cell", "common", "kernels"):
+        (project / f"{name}.py").write_text("MINE = True")
+    env = os.environ | {"PYTHONPATH": str(project / "site é")}
+    printed = subprocess.check_output([sys.executable, "-c", IMPORTS], cwd=project, env=env)
+    t, _ = mom.solve(cell.PAPER, [[14, 58, 11, 55, 15]], [20.0])
+    assert complex(printed.decode()) == pytest.approx(t[0, 0], abs=1e-9)
+
+
+@pytest.mark.parametrize("lacking", ["the module", "its wheels"])
+def test_a_python_without_ensurepip_gets_the_remedy(tmp_path, monkeypatch, lacking):
+    shutil.copy(ROOT / "run.py", tmp_path)
+    (tmp_path / "requirements.txt").write_text("")
+    if lacking == "the module":
+        monkeypatch.setitem(sys.modules, "ensurepip", None)
+    else:
+        monkeypatch.setattr(
+            "venv.create", Mock(side_effect=subprocess.CalledProcessError(1, "pip"))
+        )
+    with pytest.raises(SystemExit, match="python3-venv.*pip install -r requirements.txt"):
+        runpy.run_path(str(tmp_path / "run.py"), run_name="__main__")

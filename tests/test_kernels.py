@@ -1,11 +1,14 @@
-"""The twin and the Triton kernels against the loop in float64: outputs and every gradient.
+"""The fallback and the Triton kernels against the loop in float64: outputs and every gradient.
 
-With a GPU the kernels run on it. Without, they run in Triton's interpreter, which must be switched on before Triton is
-first imported; so each check is sent to a second process, and this one never sees the switch.
+With a GPU the kernels run on it. Without, they run in Triton's interpreter, which must be switched
+on before Triton is first imported. So each check is sent to a second process.
 """
 
 import os
+import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing import get_context
 from unittest.mock import patch
@@ -14,14 +17,19 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 import kernels
-from kernels import Weights, loop, twin
+from kernels import Weights, fallback, loop, trial
 from mamba import Backbone
 
-GPU = torch.cuda.is_available() and kernels.backend(torch.zeros(1, device="cuda")) is not twin
+GPU = torch.cuda.is_available() and kernels.backend(torch.zeros(1, device="cuda")) is not fallback
 fp32, fp16, bf16 = torch.float32, torch.float16, torch.bfloat16
-TOLERANCE = {fp32: 2e-5, fp16: 4e-3, bf16: 3e-2}  # of the largest value; about four roundings in 16 bits
+TOLERANCE = {
+    fp32: 2e-5,
+    fp16: 4e-3,
+    bf16: 3e-2,
+}  # of the largest value; about four roundings in 16 bits
 needs_gpu = pytest.mark.skipif(not GPU, reason="too large or not supported in Triton's interpreter")
 
 
@@ -37,7 +45,11 @@ def on_triton(check, *args):
     assert kernels.backend(torch.zeros(1, device=device)) is fused
     torch.manual_seed(0)
     # Two programs make even a small batch go round the loops that sum parameter gradients.
-    with patch.object(common, "PROGRAMS", common.PROGRAMS if GPU else 2):
+    # And with no trial, a wrong kernel cannot hide behind the fallback.
+    with (
+        patch.object(common, "PROGRAMS", common.PROGRAMS if GPU else 2),
+        patch.object(trial, "passes", lambda *_: True),
+    ):
         check(fused, device, *args)
 
 
@@ -52,10 +64,14 @@ def triton():
         yield lambda *job: pool.submit(on_triton, *job).result()
 
 
-@pytest.fixture(params=["twin", "triton"])
+@pytest.fixture(params=["fallback", "triton"])
 def run(request):
     torch.manual_seed(0)
-    return request.getfixturevalue("triton") if request.param == "triton" else lambda f, *args: f(twin, "cpu", *args)
+    return (
+        request.getfixturevalue("triton")
+        if request.param == "triton"
+        else lambda f, *args: f(fallback, "cpu", *args)
+    )
 
 
 def assert_close(got, want, tolerance, name=""):
@@ -83,7 +99,13 @@ def compare(function, definition, inputs, device, tolerance, layout=torch.clone)
 
 def mixer_inputs(batch, L, H, P, N, dtype=fp32, scale=1):
     conv, proj = H * P + 2 * N, scale * torch.randn(batch, L, 2 * H * P + 2 * N + H)
-    weights = torch.randn(4, conv) / 2, torch.randn(conv), torch.randn(H) - 1, torch.randn(H), torch.randn(H)
+    weights = (
+        torch.randn(4, conv) / 2,
+        torch.randn(conv),
+        torch.randn(H) - 1,
+        torch.randn(H),
+        torch.randn(H),
+    )
     return proj.to(dtype), *weights, torch.randn(H * P)
 
 
@@ -95,7 +117,14 @@ def scan_inputs(batch, L, H, P, N, dtype=fp32, scale=1):
 
 def check_mixer(ops, device, sizes, dtype=fp32, scale=1, layout=torch.clone):
     ours, definition = (lambda proj, *w, f=f: f(proj, Weights(*w)) for f in (ops.mixer, loop.mixer))
-    compare(ours, definition, mixer_inputs(*sizes, dtype, scale), device, TOLERANCE[dtype] * scale**2, layout)
+    compare(
+        ours,
+        definition,
+        mixer_inputs(*sizes, dtype, scale),
+        device,
+        TOLERANCE[dtype] * scale**2,
+        layout,
+    )
 
 
 def check_scan(ops, device, sizes, dtype=fp32, scale=1, layout=torch.clone, arguments=6):
@@ -111,13 +140,24 @@ def test_the_loop_is_the_published_mixer():
     conv = F.conv1d(raw.mT, w.conv.T[:, None], w.conv_bias, padding=3, groups=22)[..., :6].mT
     (x, B, C), dt = F.silu(conv).split([12, 5, 5], -1), F.softplus(dt + w.dt_bias)
     x, c = x.view(2, 6, 3, 4), (-w.A_log.exp() * dt).cumsum(1)
-    y = torch.einsum("bts,btsh,bsh,bshp->bthp", (C @ B.mT).tril(), (c[:, :, None] - c[:, None]).exp(), dt, x)
+    y = torch.einsum(
+        "bts,btsh,bsh,bshp->bthp", (C @ B.mT).tril(), (c[:, :, None] - c[:, None]).exp(), dt, x
+    )
     g = (y + w.D[:, None] * x).flatten(2) * z * z.sigmoid()
-    assert_close(loop.mixer(proj, w), g / (g.square().mean(-1, keepdim=True) + 1e-5).sqrt() * w.gain, 1e-12)
+    assert_close(
+        loop.mixer(proj, w), g / (g.square().mean(-1, keepdim=True) + 1e-5).sqrt() * w.gain, 1e-12
+    )
 
 
 # (batch, L, heads, head_dim, state): the paper's two; width 20; the longest fused; then through the chunked scan
-MIXERS = [(1, 5, 8, 64, 64), (1, 7, 2, 64, 64), (3, 5, 5, 8, 7), (1, 1, 1, 1, 1), (1, 8, 3, 6, 3), (2, 11, 2, 5, 3)]
+MIXERS = [
+    (1, 5, 8, 64, 64),
+    (1, 7, 2, 64, 64),
+    (3, 5, 5, 8, 7),
+    (1, 1, 1, 1, 1),
+    (1, 8, 3, 6, 3),
+    (2, 11, 2, 5, 3),
+]
 
 
 @pytest.mark.parametrize("sizes", [*MIXERS, (1, 40, 2, 4, 3)], ids=str)
@@ -125,7 +165,9 @@ def test_mixer(run, sizes):
     run(check_mixer, sizes)
 
 
-@pytest.mark.parametrize("L", [1, 2, 16, 17, 64, 65])  # float32 chunks hold 16 tokens in Triton and 64 in the twin
+@pytest.mark.parametrize(
+    "L", [1, 2, 16, 17, 64, 65]
+)  # float32 chunks hold 16 tokens in Triton and 64 in the fallback
 def test_scan_with_padding(run, L):
     run(check_scan, (2, L, 2, 5, 3))
 
@@ -165,8 +207,22 @@ def check_rows(ops, device, rows, width):
         return h + update, F.rms_norm(h + update, [width], gain, 1e-4)
 
     h, vq = torch.randn(2, rows, 3, width), torch.randn(rows, 3, 2 * width)
-    compare(lambda *a: ops.add_norm(*a, 1e-4), add_norm, (*h, torch.randn(width)), device, 1e-5, scattered)
-    compare(ops.gate, lambda vq: vq[..., :width] * F.silu(vq[..., width:]), [vq], device, 1e-5, scattered)
+    compare(
+        lambda *a: ops.add_norm(*a, 1e-4),
+        add_norm,
+        (*h, torch.randn(width)),
+        device,
+        1e-5,
+        scattered,
+    )
+    compare(
+        ops.gate,
+        lambda vq: vq[..., :width] * F.silu(vq[..., width:]),
+        [vq],
+        device,
+        1e-5,
+        scattered,
+    )
 
 
 @pytest.mark.parametrize("rows, width", [(1, 20), (15, 256), (1, 2100)])
@@ -198,19 +254,31 @@ def test_backbone_trains_under_autocast(triton, dtype):
     triton(check_training, dtype, (20, 2, 7, 10, 33), (2, 2, 20))
 
 
-def check_decoding(ops, device, dtype, past, steps):
-    (ours, exact), target = pair_of_backbones(device, 20, 1, 7, 10, 33), torch.tensor([1, 0, 1], device=device)
-    prefix, tokens = torch.randn(2, past, 20, device=device), torch.randn(3, steps, 20, device=device)
+def check_decoding(ops, device, dtype, past, steps, promised):
+    (ours, exact), target = (
+        pair_of_backbones(device, 20, 1, 7, 10, 33),
+        torch.tensor([1, 0, 1], device=device),
+    )
+    prefix, tokens = (
+        torch.randn(2, past, 20, device=device),
+        torch.randn(3, steps, 20, device=device),
+    )
     want = exact(torch.cat([prefix[target], tokens], 1).double())
     with torch.autocast(device, dtype, enabled=dtype != fp32):
-        last, cache = ours.prefill(prefix, target, steps)
-        got = torch.stack([last[target], *(ours.step(token, cache) for token in tokens.unbind(1))], 1)
+        last, cache = ours.prefill(prefix, target, promised)
+        got = torch.stack(
+            [last[target], *(ours.step(token, cache) for token in tokens.unbind(1))], 1
+        )
     assert_close(got, want[:, past - 1 :], TOLERANCE[dtype])
 
 
-@pytest.mark.parametrize("dtype, past, steps", [(fp32, 1, 2), (fp16, 3, 4), (fp32, 11, 2)], ids=str)
-def test_decoding_equals_the_full_pass(triton, dtype, past, steps):
-    triton(check_decoding, dtype, past, steps)
+# By rows; by rows and then by the state; by the state alone.
+DECODINGS = [(fp32, 1, 2, 2), (fp16, 3, 4, 4), (fp16, 2, 3, 1), (fp32, 11, 2, 2), (fp32, 2, 2, 0)]
+
+
+@pytest.mark.parametrize("case", DECODINGS, ids=str)
+def test_decoding_equals_the_full_pass(triton, case):
+    triton(check_decoding, *case)
 
 
 @needs_gpu
@@ -261,5 +329,125 @@ def test_scan_names_a_wrong_shape():
         kernels.scan(x, dt, A, B, C[:1])
 
 
-def test_the_twin_serves_cpus():
-    assert kernels.backend(torch.zeros(1)) is twin
+def test_the_fallback_serves_cpus():
+    assert kernels.backend(torch.zeros(1)) is fallback
+
+
+# The trial that comes before a kernel's first use.
+
+PASSES = trial.passes
+
+
+@contextmanager
+def fresh_trials():
+    """Yields what the kernels say meanwhile."""
+    with (
+        patch.object(trial, "passes", PASSES),
+        patch.object(trial, "passed", set()),
+        patch.object(trial, "obstacles", {}),
+        patch.object(trial.log, "warning") as warning,
+    ):
+        yield warning
+
+
+def train_and_decode(ops, device, dtype=fp32):
+    check_training(ops, device, dtype, (20, 1, 7, 10, 33), (2, 2, 20))
+    check_decoding(ops, device, dtype, 1, 3, 2)
+    compare(kernels.scan, loop.scan, scan_inputs(1, 20, 1, 4, 3), device, TOLERANCE[fp32])
+
+
+def check_sound_kernels_pass(ops, device, dtype):
+    with fresh_trials() as warning, patch.object(trial, "mismatch", wraps=trial.mismatch) as trials:
+        train_and_decode(ops, device, dtype)
+        first_time = trials.call_count
+        train_and_decode(ops, device, dtype)
+        assert not warning.called and kernels.why_fallback(torch.device(device)) == ""
+        assert first_time > 5 and trials.call_count <= first_time + 1  # why_fallback tries one
+
+
+@pytest.mark.parametrize("dtype", [fp32, fp16], ids=str)
+def test_sound_kernels_pass_their_trial_once(triton, dtype):
+    triton(check_sound_kernels_pass, dtype)
+
+
+def check_trial_is_invisible(ops, device):
+    model = Backbone(8, 1, 4, 16, 8).to(device)
+    h = torch.randn(1, 2, 8, device=device, requires_grad=True)
+    random_state = torch.get_rng_state()
+    with fresh_trials() as warning:
+        with torch.inference_mode():
+            model(h)
+        assert all(weight.grad is None for weight in model.parameters())
+        checkpoint(model, h, use_reentrant=False).sum().backward()
+    assert not warning.called and torch.equal(random_state, torch.get_rng_state())
+
+
+def test_a_trial_leaves_no_trace_even_in_inference_mode_or_checkpointing(triton):
+    triton(check_trial_is_invisible)
+
+
+def check_faulty_kernel(ops, device, module, name, argument, factor):
+    """Spoil one output of one kernel, after each launch. With no argument, fail to launch."""
+    module = import_module(f"kernels.{module}")
+    launch = module.launch
+
+    def faulty(kernel, grid, warps, *args):
+        if argument is None:
+            raise RuntimeError("Failed to find C compiler.\nPlease specify via CC")
+        launch(kernel, grid, warps, *args)
+        output = args[kernel.arg_names.index(argument)] if kernel is getattr(module, name) else None
+        is_decoding = name == "forward" and len(args) > 2 and args[1] is not None
+        if output is not None and (name != "forward" or is_decoding == (factor < 0)):
+            output.mul_(abs(factor))
+
+    with fresh_trials() as warning, patch.object(module, "launch", faulty):
+        train_and_decode(ops, device)  # is right all the same
+        cause = kernels.why_fallback(torch.device(device))
+        assert kernels.backend(torch.zeros(1, device=device)) is fallback
+    assert warning.call_count == 1 and "\n" not in cause
+    assert ("differs from the fallback" if argument else "C compiler") in cause
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ("rowwise", "norm_forward", "out", 1.01),
+        ("rowwise", "norm_backward", "dgains", 1.01),
+        ("rowwise", "gate_backward", "dvq", float("nan")),
+        ("short", "forward", "out", 1.01),
+        ("short", "forward", "out", -1.01),  # only when it decodes
+        ("short", "backward_heads", "dGs", 1.1),
+        ("chunked", "walk", "last", 1.01),
+        ("chunked", "chunk_backward", "dAs", 1.1),
+        ("rowwise", "norm_forward", None, 1),
+    ],
+    ids=str,
+)
+def test_a_faulty_kernel_is_named_and_the_fallback_serves(triton, fault):
+    triton(check_faulty_kernel, *fault)
+
+
+def check_forced_fallback(ops, device):
+    with patch.dict(os.environ, METAMAMBA_FALLBACK="1"):
+        assert kernels.backend(torch.zeros(1, device=device)) is fallback
+        assert "METAMAMBA_FALLBACK" in kernels.why_fallback(torch.device(device))
+
+
+def test_an_environment_variable_forces_the_fallback(triton):
+    triton(check_forced_fallback)
+
+
+def check_transforms(ops, device):
+    model = Backbone(8, 1, 4, 16, 8).to(device)
+    h = torch.randn(3, 2, 2, 8, device=device)
+    want = model(h.flatten(0, 1).requires_grad_()).view_as(h)
+    assert_close(torch.vmap(model)(h), want, 1e-4)
+    with warnings.catch_warnings(action="ignore"):  # jit is deprecated, and says so
+        assert_close(torch.jit.trace(model, h[0])(h[1]), want[1], 1e-4)
+    first = h[0].clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(model(first).sin().sum(), first)
+    assert_close(torch.func.grad(lambda x: model(x).sin().sum())(h[0]), gradient, 1e-4)
+
+
+def test_vmap_grad_and_trace(run):
+    run(check_transforms)

@@ -1,18 +1,18 @@
 """The semianalytical model against the authors' solver, a plain linear solve, and the full-wave solver."""
 
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import ROOT, refusal
+from conftest import ROOT, copy_out, refusal
 
 import cell
-import fullwave
 import layers_sa
+import mom
 from cell import PAPER, Cross, Sheet, Slab, Stack
+from common import responses
 
 # w1..w5, GHz, |T|^2, degrees: output of the LAYERS solver in nati223/MetaMamba (Nissan et al., MIT licence).
 AUTHORS = [
@@ -28,7 +28,9 @@ AUTHORS = [
 ]
 CORE = Slab(0.508, 3.66, 0.0037)
 # The longest legs of a buried cross resonate here, so the load has a pole inside the range.
-BURIED = Stack("mm", 28.0, (2.2, 2.2), 0.018, 5.8e7, Cross(0.1, 0.1, 0.1, 1.7, 0.02), (CORE, Sheet(), CORE))
+BURIED = Stack(
+    "mm", 28.0, (2.2, 2.2), 0.018, 5.8e7, Cross(0.1, 0.1, 0.1, 1.7, 0.02), (CORE, Sheet(), CORE)
+)
 
 
 @pytest.mark.parametrize("row", AUTHORS)
@@ -42,23 +44,35 @@ def test_elimination_equals_a_pivoted_solve_and_gains_no_power():
     t, r = layers_sa.solve(PAPER, w, 20.0)
     M, loads = layers_sa.coupling(PAPER, 20.0), layers_sa.loads(PAPER, np.array([20.0]))[0]
     Z = np.stack([load(w[:, n]) for n, load in enumerate(loads)], 1)
-    S = M[5:, 5:] - M[5:, :5] @ np.linalg.solve(M[:5, :5] + Z[..., None] * np.eye(5), M[None, :5, 5:])
-    assert np.allclose(t[:, 0], S[:, 1, 0], atol=1e-10) and np.allclose(r[:, 0], S[:, 0, 0], atol=1e-10)
+    S = M[5:, 5:] - M[5:, :5] @ np.linalg.solve(
+        M[:5, :5] + Z[..., None] * np.eye(5), M[None, :5, 5:]
+    )
+    assert np.allclose(t[:, 0], S[:, 1, 0], atol=1e-10) and np.allclose(
+        r[:, 0], S[:, 0, 0], atol=1e-10
+    )
     assert (abs(t) ** 2 + abs(r) ** 2).max() < 1
 
 
 def test_extracted_loads_follow_the_solver_through_their_pole():
     w = BURIED.legs[3::7, None]
-    for ours, true in zip(layers_sa.solve(BURIED, w, [27, 28]), fullwave.solve(BURIED, w, [27, 28]), strict=True):
+    for ours, true in zip(
+        layers_sa.solve(BURIED, w, [27, 28]), mom.solve(BURIED, w, [27, 28]), strict=True
+    ):
         assert abs(ours - true).max() < 0.005
 
 
 def test_other_stacks_are_passive_and_reciprocal():
-    stack = replace(BURIED, layers=(CORE, Sheet(), CORE, Sheet(), CORE, Slab(0.3, 2.2), Sheet(), CORE))
+    stack = replace(
+        BURIED, layers=(CORE, Sheet(), CORE, Sheet(), CORE, Slab(0.3, 2.2), Sheet(), CORE)
+    )
     w = np.random.default_rng(1).uniform(0.1, 1.7, (50_000, 3))
     t, r = layers_sa.solve(stack, w, 28.0)
     assert (abs(t) ** 2 + abs(r) ** 2).max() < 1
-    assert np.allclose(t, layers_sa.solve(replace(stack, layers=stack.layers[::-1]), w[:, ::-1], 28.0)[0], atol=1e-6)
+    assert np.allclose(
+        t,
+        layers_sa.solve(replace(stack, layers=stack.layers[::-1]), w[:, ::-1], 28.0)[0],
+        atol=1e-6,
+    )
 
 
 def test_the_authors_loads_are_for_their_board_alone():
@@ -67,13 +81,20 @@ def test_the_authors_loads_are_for_their_board_alone():
     assert not layers_sa.is_paper(replace(PAPER, cross=replace(PAPER.cross, leg_max=90.0)))
 
 
-def test_command_in_a_folder_of_three_files(tmp_path):
-    for name in ("layers_sa.py", "cell.py", "store.py"):
-        shutil.copy(ROOT / name, tmp_path)
+def test_command_copied_out(tmp_path):
+    copy_out(tmp_path, "layers_sa.py", "cell.py", "common")
     (tmp_path / "cells.csv").write_text("w1,w2,w3,w4,w5\n14,58,11,55,15\n")
-    subprocess.run([sys.executable, "layers_sa.py", "--cells", "cells.csv", "--out", "x.npz"], cwd=tmp_path, check=True)
-    assert abs(cell.load_response(tmp_path / "x.npz").t[0, 0]) ** 2 == pytest.approx(AUTHORS[0][6], abs=1e-6)
+    subprocess.run(
+        [sys.executable, "layers_sa.py", "--cells", "cells.csv", "--out", "x.npz"],
+        cwd=tmp_path,
+        check=True,
+    )
+    assert abs(responses.load(tmp_path / "x.npz").t[0, 0]) ** 2 == pytest.approx(
+        AUTHORS[0][6], abs=1e-6
+    )
 
 
 def test_grating_lobes_are_refused(tmp_path):
-    assert "grating lobes" in refusal("layers_sa.py", "--count", 8, "--freq-ghz", 100, "--out", tmp_path / "x.npz")
+    assert "grating lobes" in refusal(
+        "layers_sa.py", "--count", 8, "--freq-ghz", 100, "--out", tmp_path / "x.npz"
+    )

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import refusal
+from conftest import refusal, save_response
 
 import cell
-import store
 from cell import PAPER, Cross, Sheet, Slab, Stack
-from store import BadInput
+from common import cells, checkpoints, files, responses, tables
+from common.errors import BadInput
 
 W = np.array([[14, 58.5, 11, 55, 15], [0, 80, 3, 9, 41.25]])
 T = np.array([[0.5 + 0.1j], [-0.9j]])
@@ -44,12 +44,12 @@ def saved(tmp_path):
 
 
 def response(path, **changes):
-    cell.save_response(path, PAPER, "outside", **{"w": W, "freq_ghz": [20.0], "t": T} | changes)
+    save_response(path, PAPER, "outside", **{"w": W, "freq_ghz": [20.0], "t": T} | changes)
     return path
 
 
 def checkpoint(path):
-    store.save_model(path, {"kind": "surrogate"}, {"a": torch.arange(6.0)})
+    checkpoints.save(path, "surrogate", {}, {"a": torch.arange(6.0)})
     return path
 
 
@@ -77,7 +77,7 @@ SAME_CELLS = {
 
 @pytest.mark.parametrize("form", SAME_CELLS)
 def test_cells_as_people_save_them(saved, form):
-    np.testing.assert_array_equal(cell.read_cells(saved("cells.csv", SAME_CELLS[form]), PAPER), W)
+    np.testing.assert_array_equal(cells.read(saved("cells.csv", SAME_CELLS[form]), PAPER), W)
 
 
 BAD_CELLS = {
@@ -99,17 +99,19 @@ BAD_CELLS = {
 @pytest.mark.parametrize("cause", BAD_CELLS)
 def test_bad_cells_are_refused(saved, cause):
     with pytest.raises(BadInput, match=f"cells.csv.*{cause}"):
-        cell.read_cells(saved("cells.csv", BAD_CELLS[cause]), PAPER)
+        cells.read(saved("cells.csv", BAD_CELLS[cause]), PAPER)
 
 
 def test_huge_text_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr(store.os.path, "getsize", lambda _: 2 * 10**9)
+    monkeypatch.setattr(files.os.path, "getsize", lambda _: 2 * 10**9)
     with pytest.raises(BadInput, match="limit of 1 GB"):
-        store.read_text(tmp_path / "huge.csv")
+        files.read_text(tmp_path / "huge.csv")
 
 
 @pytest.mark.parametrize(
-    "text", [STACK, "\ufeff" + STACK.replace("\n", "\r\n"), STACK.upper(), STACK.replace(" =", "\xa0=")], ids=range(4)
+    "text",
+    [STACK, "\ufeff" + STACK.replace("\n", "\r\n"), STACK.upper(), STACK.replace(" =", "\xa0=")],
+    ids=range(4),
 )
 def test_stacks_as_people_save_them(saved, text):
     assert cell.load_stack(saved("stack.toml", text)) == BOARD
@@ -163,30 +165,30 @@ def test_bad_stacks_are_refused(saved, old, new, cause):
 )
 def test_bad_responses_are_refused(tmp_path, changes, cause):
     with pytest.raises(BadInput, match=cause):
-        cell.load_response(response(tmp_path / "x.npz", **changes))
+        responses.load(response(tmp_path / "x.npz", **changes))
 
 
 def test_files_of_another_kind_are_refused(tmp_path):
     path = response(tmp_path / "x.npz")
     with pytest.raises(BadInput, match="another stack: it has freq_ghz = 20.0, not 21"):
-        cell.load_response(path, replace(PAPER, freq_ghz=21))
+        responses.load(path, replace(PAPER, freq_ghz=21))
     with pytest.raises(BadInput, match="lengths are in mil"):
-        cell.read_cells(path, replace(PAPER, unit="mm"))
+        cells.read(path, replace(PAPER, unit="mm"))
     with pytest.raises(BadInput, match="no array 'r'"):
-        store.load(path, "r")
+        files.load_arrays(path, "r")
     with pytest.raises(BadInput, match="not a MetaMamba checkpoint"):
-        store.load_model(path, "surrogate")
+        checkpoints.load(path, "surrogate")
     with pytest.raises(BadInput, match="holds a surrogate, not a generator"):
-        store.load_model(checkpoint(tmp_path / "m.pt"), "generator")
-    store.save(path, {"stack": PAPER.as_dict()}, w=W, freq_ghz=[20.0], t=T)
+        checkpoints.load(checkpoint(tmp_path / "m.pt"), "generator")
+    files.save_arrays(path, {"stack": PAPER.as_dict()}, w=W, freq_ghz=[20.0], t=T)
     with pytest.raises(BadInput, match="which solver made it"):
-        cell.load_response(path)
-    store.save_model(tmp_path / "m.pt", {"kind": "surrogate"}, {"a": torch.tensor([1, torch.nan])})
+        responses.load(path)
+    checkpoints.save(tmp_path / "m.pt", "surrogate", {}, {"a": torch.tensor([1, torch.nan])})
     with pytest.raises(BadInput, match="the weights a are not finite"):
-        store.load_model(tmp_path / "m.pt", "surrogate")
-    store.save(path, {"format": 99})
+        checkpoints.load(tmp_path / "m.pt", "surrogate")
+    files.save_arrays(path, {"format": 99})
     with pytest.raises(BadInput, match="has format 99"):
-        store.load(path)
+        files.load_arrays(path)
 
 
 class Marker:
@@ -205,11 +207,13 @@ def test_nothing_is_unpickled(tmp_path, saved):
     torch.save({"meta": "{}", "weights": marker}, tmp_path / "m.pt")
     for path in tmp_path / "x.npz", tmp_path / "m.pt", saved("bare.npz", pickle.dumps(marker)):
         with pytest.raises(BadInput):
-            store.load_model(path, "surrogate") if path.suffix == ".pt" else store.load(path)
+            checkpoints.load(path, "surrogate") if path.suffix == ".pt" else files.load_arrays(path)
     assert not marker.path.exists()
 
 
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")], ids=["stop", "disk"])
+@pytest.mark.parametrize(
+    "failure", [KeyboardInterrupt(), OSError(28, "No space left on device")], ids=["stop", "disk"]
+)
 def test_a_failed_write_keeps_the_old_file(tmp_path, saved, failure):
     def rows():
         yield [1.0]
@@ -217,30 +221,41 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, saved, failure):
 
     path = saved("x.csv", "old")
     with pytest.raises(type(failure)):
-        store.write_table(path, ["a"], rows())
+        tables.write(path, ["a"], rows())
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
 
 
 def test_a_missing_file_is_one_line(tmp_path):
-    assert "nothing.csv: " in refusal("layers_sa.py", "--cells", "nothing.csv", "--out", "x.npz", cwd=tmp_path)
+    assert "nothing.csv: " in refusal(
+        "layers_sa.py", "--cells", "nothing.csv", "--out", "x.npz", cwd=tmp_path
+    )
 
 
 def damaged(data, rng):
     """Up to three overwritten, inserted or removed stretches."""
-    junk = [*b"\" ' , ; \n # = [ ] { - . 0 1e999 nan \xff \0".split(b" "), b"", rng.bytes(1), rng.bytes(4)]
+    junk = [
+        *b"\" ' , ; \n # = [ ] { - . 0 1e999 nan \xff \0".split(b" "),
+        b"",
+        rng.bytes(1),
+        rng.bytes(4),
+    ]
     for start in rng.integers(len(data), size=rng.integers(1, 4)):
         new = junk[rng.integers(len(junk))]
         data = data[:start] + new + data[start + rng.choice([len(new), len(new), 0, 7]) :]
     return data
 
 
-@pytest.mark.parametrize("name, text", [("x.csv", CELLS), ("x.toml", STACK)], ids=["cells", "stack"])
+@pytest.mark.parametrize(
+    "name, text", [("x.csv", CELLS), ("x.toml", STACK)], ids=["cells", "stack"]
+)
 def test_damaged_text_gives_a_result_or_one_line(saved, name, text):
     rng, outcomes = np.random.default_rng(0), set()
     for _ in range(1000):
         path = saved(name, damaged(text.encode(), rng))
         try:
-            outcomes.add(type(cell.read_cells(path, PAPER) if name == "x.csv" else cell.load_stack(path)))
+            outcomes.add(
+                type(cells.read(path, PAPER) if name == "x.csv" else cell.load_stack(path))
+            )
         except BadInput as error:
             assert name in str(error) and "\n" not in str(error)
             outcomes.add(BadInput)
@@ -251,11 +266,14 @@ def test_damaged_text_gives_a_result_or_one_line(saved, name, text):
 def test_damaged_archives_give_the_true_result_or_a_refusal(tmp_path, saved, name):
     def intact(path):
         if name == "x.pt":
-            return store.load_model(path, "surrogate")[0]["a"].tolist() == [0, 1, 2, 3, 4, 5]
-        got = cell.load_response(path)
+            return checkpoints.load(path, "surrogate")[0]["a"].tolist() == [0, 1, 2, 3, 4, 5]
+        got = responses.load(path)
         return np.array_equal(got.w, W) and np.array_equal(got.t, T) and got.stack == PAPER
 
-    rng, path = np.random.default_rng(0), (checkpoint if name == "x.pt" else response)(tmp_path / name)
+    rng, path = (
+        np.random.default_rng(0),
+        (checkpoint if name == "x.pt" else response)(tmp_path / name),
+    )
     data = path.read_bytes()
     assert intact(path)
     for size in range(0, len(data), 37):

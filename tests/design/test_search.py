@@ -6,10 +6,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-import cell
 import layers_sa
-import search
 from cell import PAPER
+from common import cells, phases
+from design import search
 
 COARSE = replace(PAPER, cross=replace(PAPER.cross, leg_step=5.0))
 
@@ -26,10 +26,12 @@ def everything():
 
 def test_evolution_finds_the_envelope_with_a_twentieth_of_the_cells(everything):
     rng, seen = np.random.default_rng(0), []
-    start = cell.any_cells(COARSE, 8000, rng)
+    start = cells.uniform(COARSE, 8000, rng)
     w, t = search.evolve(lambda w: seen.append(len(w)) or label(w), COARSE, start, 60_000, rng)
-    assert sum(seen) <= 68_000 and np.array_equal(t, label(w)) and len(np.unique(w, axis=0)) == len(w)
-    assert (search.envelope(everything[1]) - search.envelope(t)).mean() < 0.005
+    assert (
+        sum(seen) <= 68_000 and np.array_equal(t, label(w)) and len(np.unique(w, axis=0)) == len(w)
+    )
+    assert (phases.envelope(everything[1]) - phases.envelope(t)).mean() < 0.005
 
 
 def test_evolution_keeps_to_its_limits():
@@ -42,21 +44,25 @@ def test_the_sample_of_efficient_cells_is_fair(everything):
     rng = np.random.default_rng(0)
     w, t = search.efficient_cells(label, COARSE, 20_000, np.full(72, 0.5), rng)
     all_w, all_t = (x[abs(everything[1]) ** 2 >= 0.5] for x in everything)
-    weights = 1 / np.bincount(search.sector(all_t))[search.sector(all_t)]
-    assert abs(t).min() ** 2 >= 0.5 and np.ptp(np.bincount(search.sector(t))) <= 2
+    weights = 1 / np.bincount(phases.sector(all_t))[phases.sector(all_t)]
+    assert abs(t).min() ** 2 >= 0.5 and np.ptp(np.bincount(phases.sector(t))) <= 2
     assert np.allclose(w.mean(0), np.average(all_w, 0, weights), atol=1.5)
     assert np.mean(abs(t) ** 2) == pytest.approx(np.average(abs(all_t) ** 2, 0, weights), abs=0.01)
 
 
 def test_ranks_tell_close_merits_apart_in_single_precision():
     merit = np.float32([0.9, 0.900001, 0.900002, 0.1])
-    assert search.ranks(np.int16([359] * 4), merit).tolist() == [2, 1, 0, 3]
+    assert phases.ranks(np.int16([359] * 4), merit).tolist() == [2, 1, 0, 3]
 
 
 def test_ranks_and_distinct_against_loops():
     rng = np.random.default_rng(0)
-    groups, merit, w = rng.integers(7, size=300), rng.normal(size=300), rng.integers(3, size=(300, 4)) * 0.02
-    assert search.ranks(groups, merit).tolist() == [
+    groups, merit, w = (
+        rng.integers(7, size=300),
+        rng.normal(size=300),
+        rng.integers(3, size=(300, 4)) * 0.02,
+    )
+    assert phases.ranks(groups, merit).tolist() == [
         sum((groups == g) & (merit > m)) for g, m in zip(groups, merit, strict=False)
     ]
-    assert search.distinct(w).tolist() == sorted(np.unique(w, axis=0, return_index=True)[1])
+    assert cells.distinct(w).tolist() == sorted(np.unique(w, axis=0, return_index=True)[1])
