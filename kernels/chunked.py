@@ -159,9 +159,11 @@ class Inputs(NamedTuple):
     C: Tensor
 
 
-def chunk_length(x: Tensor) -> int:
-    """Q. In float32, longer chunks spill registers."""
-    longest = MIN_TILE if x.dtype == torch.float32 else 64
+def chunk_length(x: Tensor, N: int) -> int:
+    """Q: the most tokens whose tiles fit in registers."""
+    longest = 64 if N <= 64 else 32
+    if x.dtype == torch.float32:
+        longest = MIN_TILE
     return min(max(MIN_TILE, pow2(x.shape[1])), longest)
 
 
@@ -177,7 +179,7 @@ def run_walk(
     x = inputs.x
     batch, L, H, P = x.shape
     N = inputs.B.shape[-1]
-    Q = chunk_length(x)
+    Q = chunk_length(x, N)
     PB = channel_block(x, 64 // x.element_size())
     chunks = triton.cdiv(L, Q)
     states = x.new_empty(batch if keep_all else 0, chunks, H, P, N)
@@ -218,7 +220,7 @@ class Scan(torch.autograd.Function):
         dBC = x.new_empty(batch, L, H * blocks, 2, N)
         tensors = (x, dt, A, B, C, dy, states, dstates, dx, ddt, dA, dBC)
         grid = (batch * chunks, H * blocks)
-        launch(chunk_backward, grid, WARPS, *tensors, L, chunk_length(x), PB, H, P, N)
+        launch(chunk_backward, grid, WARPS, *tensors, L, chunk_length(x, N), PB, H, P, N)
         dB, dC = dBC.sum(2).unbind(2)
         return dfirst if wants_first else None, None, dx, ddt.sum(3), dA.sum((0, 2)), dB, dC
 

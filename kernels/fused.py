@@ -84,9 +84,9 @@ def scan(
         return (y, S) if keep_state else y
 
     kernel = partial(chunked.scan, keep_state=keep_state)
-    L = int(TRIAL_CHUNKS * chunked.chunk_length(x))
-    if x.shape[1] <= chunked.chunk_length(x):
-        L = chunked.chunk_length(x) - 1  # a longer one would get other tiles
+    Q = chunked.chunk_length(x, B.shape[-1])
+    # A sequence of one chunk may have smaller tiles than a longer one.
+    L = int(TRIAL_CHUNKS * Q) if x.shape[1] > Q else Q - 1
     x_like, dt_like, B_like, C_like = (shaped(t, 2, L, *t.shape[2:]) for t in (x, dt, B, C))
     like = [x_like, dt_like, A, B_like, C_like]
     if state is not None:

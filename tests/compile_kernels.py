@@ -21,7 +21,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-sys.path.append(str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
 import torch
@@ -96,9 +96,9 @@ def jobs():
         yield f"{size}, 5 layers", partial(networks, size, 5)
     yield "small, 9 layers", partial(networks, "small", 9)
     for shape in shapes.SCANS:
-        yield f"scan {shape[-4:]}", partial(scan, bf16, *shape[-4:])
+        yield f"scan {shape[1:]}", partial(scan, bf16, *shape[1:])
     for shape in shapes.MIXERS:
-        yield f"mixer {shape[-4:]}", partial(mixer, bf16, *shape[-4:])
+        yield f"mixer {shape[1:]}", partial(mixer, bf16, *shape[1:])
     yield "float32 scan", partial(scan, fp32, 2048, 8, 64, 64, with_state=True)
     yield "awkward scan", partial(scan, fp32, 77, 5, 8, 7, with_state=True)
     yield "awkward backbone", plain_backbone

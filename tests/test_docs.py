@@ -1,6 +1,5 @@
 """Every command and code sample in the README and docs/, as written, at smoke size and on coarser grids of legs."""
 
-import os
 import re
 import shlex
 import shutil
@@ -16,8 +15,10 @@ from conftest import ROOT
 
 import bench
 import cell
+import fullwave
 import mom
-import train
+from benchmarks import scripts
+from common import device
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COARSE = replace(cell.PAPER, cross=replace(cell.PAPER.cross, leg_step=10.0))
@@ -78,14 +79,13 @@ def desk(tmp_path_factory):
 def type_in(desk, call, monkeypatch, capsys):
     """Run a command, and check that it wrote what its last line says."""
     monkeypatch.chdir(desk)
-    monkeypatch.setattr(train, "SIZE", "smoke")
+    monkeypatch.setattr(device, "default_size", lambda: "smoke")
     monkeypatch.setattr(
         cell, "load_stack", lambda path, load=cell.load_stack: load(path) if path else COARSE
     )
     monkeypatch.setattr(
-        bench, "JOBS", {"labels": "layers_sa.py --count 9 --freq-ghz BAND41 --out x.npz"}
+        scripts, "JOBS", {"labels": "layers_sa.py --count 9 --freq-ghz BAND41 --out x.npz"}
     )
-    monkeypatch.setenv("METAMAMBA_CACHE", os.environ["METAMAMBA_CACHE"])  # restores it after vae.py
 
     def type_in(command):
         script, *words = shlex.split(command)
@@ -112,8 +112,6 @@ def type_in(desk, call, monkeypatch, capsys):
         assert written == ["no file written"] or all(Path(name).exists() for name in written), (
             command
         )
-        if script == "pipeline.py" and "_smoke" in (made := str(Path(written[0]).parent)):
-            shutil.copytree(made, made.replace("_smoke", ""), dirs_exist_ok=True)
 
     if not Path("runs/paper").exists():
         type_in("pipeline.py")

@@ -182,9 +182,9 @@ def test_scan_from_no_state(run):
 
 
 @pytest.mark.parametrize("dtype", [fp16, pytest.param(bf16, marks=needs_gpu)], ids=str)
-@pytest.mark.parametrize("L", [64, 65, 130])
-def test_scan_in_reduced_precision(run, dtype, L):
-    run(check_scan, (1, L, 2, 16, 16), dtype)
+@pytest.mark.parametrize("L, N", [(64, 16), (65, 16), (130, 16), (70, 100)])
+def test_scan_in_reduced_precision(run, dtype, L, N):
+    run(check_scan, (1, L, 2, 16, N), dtype)
 
 
 @pytest.mark.parametrize("dtype", [fp16, bf16], ids=str)

@@ -22,6 +22,8 @@ DRIVER = """
 import json, runpy, sys
 from collections import Counter
 from dataclasses import replace
+from os.path import basename
+from traceback import walk_stack
 import numpy as np, torch
 import kernels
 from circuit import sizes
@@ -38,20 +40,16 @@ calls = Counter()  # by step and function, outside the kernels' trials
 
 def counted(name, function):
     def wrapper(*args, **options):
-        in_trial = any(frame.function == "mismatch" for frame in frames())
-        calls[f"{sys.argv[0]} {name(args) if callable(name) else name}"] += not in_trial
+        in_trial = any(frame.f_code.co_name == "mismatch" for frame, _ in walk_stack(None))
+        calls[f"{basename(sys.argv[0])} {name or args[0].__name__}"] += not in_trial
         return function(*args, **options)
     return wrapper
-
-def frames():
-    import inspect
-    return inspect.stack(0)
 
 for name in ("add_norm", "gate", "mixer", "mixer_step"):
     setattr(kernels.fallback, name, counted("fallback", getattr(kernels.fallback, name)))
 from kernels import rowwise, short
 for module in (rowwise, short):
-    module.launch = counted(lambda args: args[0].__name__, module.launch)
+    module.launch = counted(None, module.launch)
 
 def up_to_the_table(command, *more, run=steps.run, **options):
     if "test" not in command and not command.startswith("eval.py"):

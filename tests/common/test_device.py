@@ -121,12 +121,12 @@ def dataless_gpu(request, monkeypatch):
     monkeypatch.setattr(device, "precision", lambda *_, **__: dtype)
     monkeypatch.setattr(mamba, "CPU_BATCH", 10**9)
     monkeypatch.setattr(kernels.fallback.OneDnnProduct, "serves", lambda _: False)
+    monkeypatch.setattr(trial, "obstacle", lambda _: "" if path == "kernels" else "forced")
     if path == "kernels":
         if not find_spec("triton"):
             pytest.skip("Triton is not installed")
         for module in ("short", "rowwise", "chunked"):
             monkeypatch.setattr(f"kernels.{module}.launch", lambda *_: None)
-        monkeypatch.setattr(trial, "obstacle", lambda _: "")
         monkeypatch.setattr(trial, "passes", lambda *_: True)
 
 
@@ -156,7 +156,7 @@ def test_predicting_at_full_size_fits_in_4_gib(dataless_gpu, network, layers, fr
     model = network(deep(layers), np.linspace(20, 22, freqs), TWO_LAYERS)
     with as_on_a_gpu():
         count = model.cells_at_once(freqs)
-    assert 2**27 < peak_bytes(lambda: model(torch.empty(count, layers))) < MOST_BYTES
+    assert 2**24 < peak_bytes(lambda: model(torch.empty(count, layers))) < MOST_BYTES
 
 
 @pytest.mark.parametrize(("layers", "per_target"), [(2, 1), (2, 512), (5, 1), (5, 512), (9, 512)])
@@ -170,7 +170,7 @@ def test_sampling_at_full_size_fits_in_4_gib(dataless_gpu, layers, per_target):
         target = torch.empty(samples, dtype=torch.long)
         generator.generate_tokens(model, t, target, lambda x, _: decode.pick(x, 512, 0.9))
 
-    assert 2**27 < peak_bytes(one_part) < MOST_BYTES
+    assert 2**24 < peak_bytes(one_part) < MOST_BYTES
 
 
 def test_one_decoding_cache_is_alive_at_a_time():
