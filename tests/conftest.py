@@ -45,7 +45,7 @@ def run(tmp_path_factory, cache):
 
 @pytest.fixture
 def call(monkeypatch, capsys):
-    """Run a script in this process, which spares importing torch again, and return what it printed."""
+    """Run a script in this process, which spares importing torch, and return what it printed."""
 
     def call(name, *args):
         monkeypatch.setattr(sys, "argv", [name, *map(str, args)])

@@ -1,4 +1,4 @@
-"""Every command and code sample in the README and docs/, as written, at smoke size and on coarser grids of legs."""
+"""Every command and code sample of the docs as written, at smoke size and on coarser grids."""
 
 import re
 import shlex
@@ -138,7 +138,15 @@ def test_code_samples(tmp_path):
     assert scan.count("\n") <= 10
 
     exec(backbone, given := {})
-    assert torch.allclose(given["next_y"], given["y"][given["target"], 3], atol=1e-4)
+    assert torch.allclose(given["next_y"], given["y"][:, 3], atol=1e-4)
+    assert torch.allclose(given["branched_y"], given["y"][given["target"], 3], atol=1e-4)
+
+    # As version 0.1.0 documented it.
+    model = given["Backbone"](width=256, layers=6, state=64, head_dim=64, mlp=512)
+    model.twin = True
+    h, target = given["h"], given["target"]
+    _, cache = model.prefill(h[:, :3], target, steps=1)
+    assert torch.allclose(model.step(h[target, 3], cache), model(h)[target, 3], atol=1e-4)
 
     exec(
         solver,

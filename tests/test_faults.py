@@ -1,4 +1,4 @@
-"""Runs that are killed, interrupted, short of disk or side by side, against one that was left alone."""
+"""Runs that are killed, interrupted, short of disk or side by side, against one left alone."""
 
 import multiprocessing
 import os
@@ -50,9 +50,8 @@ processes.set_forkserver_preload(
 
 def child(folder, command, prepare):
     os.chdir(folder)
-    sys.stdout, sys.stderr = (
-        open(folder.with_suffix(x), "w", 1, "utf-8") for x in (".out", ".err")
-    )  # noqa: SIM115
+    sys.stdout = folder.with_suffix(".out").open("w", 1, "utf-8")
+    sys.stderr = folder.with_suffix(".err").open("w", 1, "utf-8")
     sys.argv = shlex.split(command)
     prepare()
     runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")

@@ -29,7 +29,7 @@ def source(tmp_path):
 
 
 def install(package, folder):
-    """The package's command, which runs in the folder, sees no GPU and can find no other program."""
+    """The package's command, which runs in the folder and finds no GPU and no other program."""
     site = folder / "site é"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, package], check=True)
     (site / "triton.py").write_text("raise ImportError('no Triton here')")

@@ -149,7 +149,8 @@ def test_the_loop_is_the_published_mixer():
     )
 
 
-# (batch, L, heads, head_dim, state): the paper's two; width 20; the longest fused; then through the chunked scan
+# (batch, L, heads, head_dim, state): the paper's two; width 20;
+# the longest fused; then through the chunked scan
 MIXERS = [
     (1, 5, 8, 64, 64),
     (1, 7, 2, 64, 64),
@@ -288,7 +289,7 @@ def test_the_papers_backbone_in_bfloat16(triton, L):
 
 
 def check_huge_batch(ops, device, L):
-    """Offsets pass 2**31 and the batch passes 65,535; the last sequences must equal a batch of their own."""
+    """Offsets pass 2**31 and the batch 65,535; the last sequences must be as in a small batch."""
     few, *w = (t.to(device) for t in mixer_inputs(4, L, 8, 64, 64, bf16))
     many = few.repeat(2**31 // few.numel() + 2, 1, 1).requires_grad_()
     y, small = ops.mixer(many, Weights(*w)), ops.mixer(few.requires_grad_(), Weights(*w))

@@ -1,4 +1,4 @@
-"""The semianalytical model against the authors' solver, a plain linear solve, and the full-wave solver."""
+"""The semianalytical model against the authors' solver, a plain solve, and the full wave."""
 
 import subprocess
 import sys
@@ -14,7 +14,8 @@ import mom
 from cell import PAPER, Cross, Sheet, Slab, Stack
 from common import responses
 
-# w1..w5, GHz, |T|^2, degrees: output of the LAYERS solver in nati223/MetaMamba (Nissan et al., MIT licence).
+# w1..w5, GHz, |T|^2, degrees: output of the LAYERS solver in
+# nati223/MetaMamba (Nissan et al., MIT licence).
 AUTHORS = [
     (14, 58, 11, 55, 15, 20, 0.912194196453, 187.989784020),
     (22, 17, 15, 20, 24, 20, 0.832107390336, 58.982217442),

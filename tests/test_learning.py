@@ -1,4 +1,4 @@
-"""Each Mamba learns, with no circuit or search between it and the judge. A board of three layers."""
+"""Each Mamba learns, with no circuit or search between it and the judge, on three layers."""
 
 from copy import deepcopy
 from dataclasses import replace

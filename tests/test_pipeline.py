@@ -16,7 +16,8 @@ from common import cells, device, files, phases, responses
 from design import rankings
 from exchange import touchstone
 
-# The best |T|^2 within half a degree of 0, 30, ... 330 degrees among all 81^5 cells, by an independent implementation.
+# The best |T|^2 within half a degree of 0, 30, ... 330 degrees among all 81^5 cells,
+# by an independent implementation.
 LIMIT = [
     0.8993,
     0.8781,
