@@ -7,7 +7,7 @@
     python decode.py --targets targets.csv --raw --out samples.npz        the samples as drawn
 
 The paper ends with the re-ranking. By default the folder design/ goes on to verify and polish the
-best cells with our solver, or with the surrogate if that was calibrated on your own solver.
+best cells with our solver, and can rank them by their spectra as in Fig. 12.
 """
 
 import math
@@ -81,7 +81,10 @@ def exact_aims(model: Generator, targets: Targets) -> NDArray:
 
 
 def spread_aims(model: Generator, targets: Targets, lowest_share: float) -> NDArray:
-    """|T|^2 (target, aim) up to the limit: beyond it answers are poor, and far below, wasteful."""
+    """|T|^2 (target, aim) around the limit: far beyond it answers are poor, and far below, weak.
+
+    The paper names each target's |T|^2 itself, as --raw does.
+    """
     best = reach(model, targets)
     lowest = np.fmin(targets.t2, best * lowest_share)
     return np.linspace(lowest, best * model.headroom, AIMS, axis=1)
@@ -116,23 +119,32 @@ def inputs(args: Namespace) -> list[Path | None]:
     return [args.dir / "surrogate_cal.pt", args.dir / "generator_cal.pt", args.targets]
 
 
+def surrogates_best(model: Surrogate, w: NDArray, targets: Targets, each: int) -> Designs:
+    """Up to `each` different designs for every target, from its samples (target, sample, layer)."""
+    best = [ranked[cells.distinct(ranked)][:each] for ranked in rerank(model, w, targets)]
+    rows = np.repeat(np.arange(len(best)), [len(found) for found in best])
+    chosen = np.concatenate(best)
+    return Designs(chosen, model.label(chosen), targets.subset(rows))
+
+
 def write_predicted(
     args: Namespace, model: Surrogate, proposer: Generator, targets: Targets
 ) -> None:
     """The paper's decoding: all samples, or the surrogate's best, with the surrogate's response."""
     w = propose(args, proposer, targets)
-    if args.unverified:
-        w = rerank(model, w, targets)[:, : 1 if args.table else args.show]
-    count, each, _ = w.shape
-    w = np.concatenate(w)
-    found = Designs(w, model.label(w), targets.subset(np.arange(count).repeat(each)))
+    if args.raw:
+        rows = np.arange(len(w)).repeat(args.samples)
+        w = np.concatenate(w)
+        found = Designs(w, model.label(w), targets.subset(rows))
+    else:
+        found = surrogates_best(model, w, targets, 1 if args.table else args.show)
+        causes = found.causes_of_misses(proposer.reach.max().item())
+        notes = [f"{cause}; not verified".removeprefix("; ") for cause in causes]
+        tables.write_columns(args.out.with_suffix(".csv"), {**found.columns(), "note": notes})
     meta: ResponseMeta = {**cli.origin(inputs(args), args.seed), "source": "surrogate"}
     data = Response.at_design_frequency(model.stack, found.w, found.t, meta)
     responses.save(args.out, data, target_deg=found.targets.phase_deg)
-    if args.unverified:
-        note = ["not verified: predicted by the surrogate"] * len(w)
-        tables.write_columns(args.out.with_suffix(".csv"), {**found.columns(), "note": note})
-    print(f"{args.out}: {count:,} targets x {each:,} samples, not verified")
+    print(f"{args.out}: {len(found.w):,} cells for {len(targets.t2):,} targets, not verified")
 
 
 def write_verified(

@@ -4,7 +4,8 @@
     python eval.py --dir runs/paper --quick    only the run's own models
 
 Prints the tables and writes them to eval.md, with envelope.png, errors.png, diversity.png and,
-for a broadband run, band.png. No test cell was trained or validated on.
+for a broadband run, band.png. No test cell was trained or validated on. The columns of seconds
+stand for Table VIII.
 """
 
 from collections.abc import Iterator
@@ -34,10 +35,10 @@ from common.sizes import SIZES
 from common.tables import markdown
 from design.search import Found
 
-# Eq. 8, and the targets that the paper applies it to, as a share of the envelope.
+# Eq. 8.
 SUCCESS_DEG = 5
 SUCCESS_SHARE = 0.95
-TARGET_SHARE = 0.95
+TARGET_SHARE = 0.95  # of the envelope; the paper says only that its targets lie within that
 
 # The paper's own figures (Nissan et al., arXiv:2603.03877). Errors are by the number of solves.
 TABLE_II = {
@@ -204,7 +205,10 @@ def mean_squares(run: Run, uniform_w: NDArray, quick: bool) -> str:
 
 
 def policies(run: Run, target_t2: NDArray, samples: int) -> str:
-    """Table V: raw samples aimed at TABLE_DEG and target_t2, under each decoding policy."""
+    """Table V and Fig. 9: raw samples aimed at TABLE_DEG and target_t2, under each policy.
+
+    Diversity and the unique designs count the solver's successes; the paper's, its surrogate's.
+    """
     stack = run.model.stack
     rows = []
     for (top_k, top_p), paper in TABLE_V.items():
@@ -263,7 +267,7 @@ def look_up_tables(run: Run, best: limit.Yardsticks, quick: bool, rng: np.random
 
 
 def plot_errors(run: Run) -> None:
-    """Figs. 6 and 7, and over a band the spectra of three cells."""
+    """Figs. 6 and 7, or over a band Fig. 11, and Fig. 10 for three cells."""
     test = run.test
     models = {"semianalytical": run.rough(test.w), "calibrated": run.model.predict(test.w)}
     plots.agreement(run.folder / "errors.png", test.t, models)

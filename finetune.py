@@ -27,7 +27,8 @@ from common.sizes import SIZES
 from surrogate import forward_loss
 
 MIN_CELLS = 10
-# Table XIV. The paper follows two full-wave batches with 1,024 SA cells; each step here has half.
+# Table XIV. The paper takes a step on 1,024 SA cells after every two full-wave steps. Here each
+# step has both terms of eq. 7, so rehearsal sees as many cells and weighs twice as much.
 FW_BATCH = 128
 SA_BATCH = 512
 LAMBDA_FW = 1.0

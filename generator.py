@@ -37,7 +37,10 @@ Pick = Callable[[Tensor, int], Tensor]  # logits (sample, vocabulary), layer -> 
 
 
 class ARMamba(Generator):
-    """Tables IX and XI. S* is three tokens, and the embeddings are also the output layer."""
+    """Tables IX and XI. S* is three tokens.
+
+    As in the authors' own network, inputs are normed and the embeddings are also the output layer.
+    """
 
     recipe = "paper"
     headroom = 1.1  # a uniform corpus stops short of the physical limit
@@ -141,7 +144,7 @@ def train_paper(
     def loss() -> Tensor:
         return inverse_loss(model, *train.batch(batch, tokens, targets))
 
-    def validate() -> float:
+    def validate() -> float:  # for the rate's cuts too, where the paper goes by L_inv
         return reconstruction_loss(model, teacher, t[:VALIDATION_CELLS])
 
     optimisers = [adamw(model.parameters(), rate)]

@@ -69,7 +69,8 @@ def in_wavelengths(stack: Stack, freq_ghz: float) -> Board:
     assert stack.cross
     least_loss = 1e-9  # keeps a half-wave slab's admittance finite
     eps = np.array([x.eps_r * (1 + 1j * max(x.tan_delta, least_loss)) for x in stack.slabs])
-    if is_paper(stack):  # the rounded digits that the authors' loads were fitted with
+    if is_paper(stack):
+        # The authors' loads were fitted with these digits. Their slabs are 32, 32, 32 and 30 mil.
         s = freq_ghz / 20
         thickness = np.array([0.05429, 0.05429, 0.05429, 0.05086]) * s
         return Board(0.2041 * s, 0.0067780224 * s, thickness, eps * 1.7320508**2 / 3)

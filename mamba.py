@@ -1,6 +1,7 @@
 """The Mamba-2 backbone of both networks (Table XII). It needs only the kernels/ folder beside it.
 
-Each layer is  h += Mixer(RMSNorm(h)),  then  h += MLP(RMSNorm(h)).  kernels/loop.py has the mixer.
+Each layer is  h += Mixer(RMSNorm(h)),  then  h += MLP(RMSNorm(h)).  The mixer, with the recurrence
+of eq. 2, is in kernels/loop.py. Table XII omits the MLP, which the paper's parameter counts need.
 """
 
 import math

@@ -1,7 +1,7 @@
 """From a stack to a verified table of cells: every step in order, as the commands you would type.
 
     python pipeline.py                                        the paper's board, into runs/paper
-    python pipeline.py --recipe paper                         the method as published (Fig. 2)
+    python pipeline.py --recipe paper                         the paper's method (Fig. 2)
     python pipeline.py --stack examples/ro4350b_28ghz.toml    your board, into runs/ro4350b_28ghz
     python pipeline.py --band-ghz 18 22                       a broadband surrogate
     python pipeline.py --outside 100 --params Wk1 Wk2 ...     with 100 solves in CST or HFSS

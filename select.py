@@ -1,6 +1,6 @@
 """Step (iii): choose the cells that are worth a full-wave solve, for the data set D_FW (Fig. 5).
 
-    python select.py --surrogate surrogate.pt --generator generator.pt --count 1080 --out cells.npz
+    python select.py --surrogate surrogate.pt --generator generator.pt --count 918 --out cells.npz
     python select.py --surrogate surrogate.pt --count 270 --out cells_1.npz
     python select.py --surrogate surrogate_1.pt --solved fullwave_1.npz --count 810 --out more.npz
 
@@ -41,7 +41,7 @@ else:
     from common.networks import Generator, Surrogate
     from common.responses import Response
 
-PAPER_CLUSTERS = 1080  # 15 in each sector
+PAPER_CLUSTERS = 1080  # K = 15 in each sector: 918 cells to calibrate on, and 162 to test
 LOWEST_AIM = 0.88  # the generator is asked for |T|^2 from this share of its best up to the best
 
 

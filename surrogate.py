@@ -50,7 +50,7 @@ def head(width: int, outputs: int) -> nn.Module:
 
 
 class BiMamba(Surrogate):
-    """Tables IX and X. Each layer of the cell is one token."""
+    """Tables IX and X, with the norms of the authors' own network. Each layer is one token."""
 
     recipe = "paper"
 

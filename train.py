@@ -1,4 +1,8 @@
-"""The one training loop, with the paper's schedules (Tables XIII and XIV)."""
+"""The one training loop, with the paper's schedules. common/sizes.py has Table XIII's values.
+
+Unlike the paper's text, it draws batches with replacement, clips the gradient's norm at 1, and
+lets five epochs without gain end the surrogate's training as well as the generator's.
+"""
 
 import math
 from collections.abc import Callable

@@ -12,7 +12,7 @@ from cell import Cross, Stack
 
 
 class Direction(IntEnum):
-    """The ways in which a layer may change the circuit's matrix."""
+    """The ways in which a layer may change the circuit's matrix. In shapes, this axis is `way`."""
 
     LOAD = 0
     NEXT = 1  # its coupling to the next layer
@@ -24,7 +24,7 @@ class Direction(IntEnum):
 
 
 SINGLE = 10  # Chebyshev polynomials in one leg length
-OWN = SINGLE + 1  # and the stub
+OWN = SINGLE + 1  # and the stub feature, for legs shorter than the trace
 PAIR = 6  # polynomials in each leg length of two neighbours
 WARP = 10  # the shortest legs count 11 times as much as the longest
 
@@ -39,7 +39,7 @@ BOARD_SPREAD = 0.004  # relative, from each layer
 # A polynomial of degree k has (k + 1) to the minus these powers of that.
 SINGLE_FALL = 1.5
 PAIR_FALL = 2.0
-STUB_SHARE = 0.5
+STUB_SHARE = 0.5  # the stub feature's spread, against the constant term's
 FAR_SPACING = 0.25  # in periods; closer caps couple in inverse proportion
 
 
@@ -61,12 +61,13 @@ def chebyshev(x: Tensor, count: int) -> Tensor:
 def own_features(cross: Cross, w: Tensor) -> Tensor:
     """w (cell, layer) -> (cell, layer, OWN), of each leg alone."""
     polynomials = chebyshev(warp(share_of_range(cross, w)), SINGLE)
-    stub = F.relu(1 - w / cross.trace)  # a cap shorter than its arm is wide is another shape
+    # Below w = trace the cap is a stub, narrower than its arm. So the load has a kink there.
+    stub = F.relu(1 - w / cross.trace)
     return torch.cat([polynomials, stub[..., None]], -1)
 
 
 def features(cross: Cross, w: Tensor) -> Tensor:
-    """w (cell, layer) -> (cell, layer, feature): each leg alone, with the next, and the last."""
+    """w (cell, layer) -> (cell, layer, feature): a leg alone, with the next, with the previous."""
     own = own_features(cross, w)
     low = own[..., :PAIR]
     padded = F.pad(low, (0, 0, 1, 1))  # the outer layers lack a neighbour
@@ -87,14 +88,14 @@ def prior_spread(stack: Stack) -> Tensor:
     pair = pair * max(1, FAR_SPACING * stack.period[0] / stack.spacing)
 
     spread = torch.zeros(len(Direction), OWN + 2 * PAIR**2)
-    own, with_next, with_last = spread.split([OWN, PAIR**2, PAIR**2], dim=1)  # views
+    own, with_next, with_previous = spread.split([OWN, PAIR**2, PAIR**2], dim=1)  # views
     own[Direction.LOAD] = LOAD_SPREAD * single
     with_next[Direction.LOAD] = LOAD_PAIR_SPREAD * pair
-    with_last[Direction.LOAD] = LOAD_PAIR_SPREAD * pair
+    with_previous[Direction.LOAD] = LOAD_PAIR_SPREAD * pair
     with_next[Direction.NEXT] = NEXT_SPREAD * pair
     own[Direction.ACROSS] = ACROSS_SPREAD * single
     with_next[Direction.ACROSS] = ACROSS_SPREAD * neighbour_alone
-    with_last[Direction.ACROSS] = ACROSS_SPREAD * neighbour_alone
+    with_previous[Direction.ACROSS] = ACROSS_SPREAD * neighbour_alone
     own[Direction.PORTS] = PORTS_SPREAD * single
     own[Direction.PERMITTIVITY, 0] = BOARD_SPREAD
     own[Direction.THICKNESS, 0] = BOARD_SPREAD

@@ -1,8 +1,8 @@
 """Fit the circuit's table of coefficients to solved cells, by Gauss-Newton steps (eqs. C6 to C8).
 
 The unknowns z are the coefficients in units of their prior: for each part, first those that all
-layers share and then each layer's own. There are more unknowns than data, so each step solves a
-system of the size of the data.
+layers share and then each layer's own. A response is one cell's t at one frequency. Each step
+solves a system of the size of the data, which is small when solves are expensive.
 """
 
 from typing import NamedTuple
@@ -15,9 +15,10 @@ from circuit.circuit import LOSS_SHARE, Circuit
 from circuit.features import Direction, features
 
 OWN_SHARE = 0.2  # how far a layer's coefficients may differ from the shared ones
-NOISE = 1e-3  # in t: what the table cannot express, for a cell of median sensitivity
+NOISE = 1e-3  # the error in t that no table can explain, for a cell of median sensitivity
 NOISE_FLOOR = NOISE / 10
-MISS_SHARE = 0.5  # of a response's present miss counts as noise too
+MISS_SHARE = 0.5  # this share of a response's present miss is taken as noise too
+PARTS = 2  # of a correction: reactive and lossy
 STEPS = 7
 MAX_RESPONSES = 1024  # in one fit, whose cost is cubic in them
 
@@ -35,6 +36,7 @@ def linearise(circuit: Circuit, w: Tensor, extra: Tensor | float, freq: Tensor) 
         t = circuit.solve(amounts).gather(1, freq[:, None])[:, 0]
         # t is holomorphic in the amounts, so its real part's gradient holds the whole derivative.
         (gradient,) = torch.autograd.grad(t.real.sum(), amounts)
+    # A cell's gradient is zero at all frequencies but its own, so the sum picks that one.
     by_amount = rearrange(gradient.sum(0).conj(), "layer way cell -> cell layer way")
     sensitivity = by_amount[:, :, Direction.LOAD].norm(dim=1)
 
@@ -50,7 +52,7 @@ def coefficients(circuit: Circuit, z: Tensor) -> Tensor:
     """Eq. C6: the unknowns z (unknown, term) -> theta, shaped as the circuit's table."""
     way, feature = circuit.spread.nonzero().T
     layout = "(part group coefficient) term -> group coefficient part term"
-    groups = rearrange(z.float(), layout, part=2, coefficient=len(way))
+    groups = rearrange(z.float(), layout, part=PARTS, coefficient=len(way))
     shared = groups[:1]
     own = groups[1:]
     theta = torch.zeros_like(circuit.table)
@@ -80,7 +82,8 @@ def fit(circuit: Circuit, w: Tensor, t: Tensor, extra: Tensor) -> None:
     cell, freq = choose_responses(t)
     series = circuit.frequency[freq].repeat(2, 1).double()  # F (real row, term)
     prior_mean = circuit.table.clone()
-    unknowns = 2 * (1 + circuit.stack.depth) * int(circuit.spread.count_nonzero())
+    groups = 1 + circuit.stack.depth  # the shared coefficients, and each layer's own
+    unknowns = PARTS * groups * int(circuit.spread.count_nonzero())
     z = series.new_zeros(unknowns, circuit.terms)
     for _ in range(STEPS):
         now = linearise(circuit, w[cell], extra[cell], freq)
@@ -95,6 +98,7 @@ def fit(circuit: Circuit, w: Tensor, t: Tensor, extra: Tensor) -> None:
 
         # Eq. C8. A row of the whole Jacobian is the outer product of a row of J and one of F.
         covariance = (J @ J.T) * (series @ series.T) + torch.diag(noise**2)
+        # Adding back the present z's effect gives the miss that z = 0 would have.
         miss_of_prior_mean = real_rows(miss) + (J @ z * series).sum(1)
         cholesky = torch.linalg.cholesky(covariance)
         row_weights = torch.cholesky_solve(miss_of_prior_mean[:, None], cholesky)

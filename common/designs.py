@@ -10,6 +10,10 @@ from common import cells, phases, tables
 from common.errors import BadInput
 from common.files import File
 
+# With no |T|^2 asked for, a design is poor below the first, or below a share of the stack's best.
+POOR_T2 = 0.5
+POOR_SHARE = 0.8
+
 
 class Targets(NamedTuple):
     """The paper's S*."""
@@ -31,6 +35,20 @@ class Designs(NamedTuple):
         legs = dict(zip(cells.leg_names(self.w.shape[1]), self.w.T, strict=True))
         response = {"t2": np.abs(self.t) ** 2, "phase_deg": phases.phase_deg(self.t)}
         return {"target_deg": self.targets.phase_deg, **legs, **response}
+
+    def causes_of_misses(self, best_t2: float) -> list[str]:
+        """Why each misses its target, or "". `best_t2` is the most that the stack reaches."""
+        least_t2 = np.nan_to_num(self.targets.t2, nan=max(POOR_T2, POOR_SHARE * best_t2))
+        off_deg = phases.miss_deg(self.t, self.targets.phase_deg)
+        causes = []
+        for t, off, least in zip(self.t, off_deg, least_t2, strict=True):
+            if off > phases.TOLERANCE_DEG:
+                causes.append(f"missed: the best cell near this phase is {off:.1f} deg off")
+            elif abs(t) ** 2 < least:
+                causes.append(f"missed: |T|^2 is below {least:.3g}")
+            else:
+                causes.append("")
+        return causes
 
 
 def read_targets(path: File, t2: float) -> Targets:

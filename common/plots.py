@@ -57,6 +57,7 @@ def spectra(path: File, freq_ghz: NDArray, models: dict[str, NDArray], w: NDArra
 
 
 def parity(axes: "Axes", quantity: str, true: NDArray, predicted: NDArray) -> None:
+    # Not the paper's squared correlation, which a constant bias would leave at 1.
     r_squared = 1 - np.mean((predicted - true) ** 2) / true.var()
     axes.set_title(f"{quantity}: $R^2$ = {r_squared:.4f}")
     axes.plot(true.ravel(), predicted.ravel(), ".", ms=3)

@@ -17,30 +17,11 @@ from design.choice import Table
 from design.rankings import Columns, Ranking
 from design.verifier import Verifier
 
-# With no |T|^2 asked for, a design is poor below the first, or below a share of the stack's best.
-POOR_T2 = 0.5
-POOR_SHARE = 0.8
-
 
 class Report(NamedTuple):
     designs: Designs
     columns: Columns  # of the printout and of the .csv file
     verdict: list[str]  # what to know before ordering these cells
-
-
-def causes_of_misses(designs: Designs, best_t2: float) -> list[str]:
-    """Why each design misses its target, or ""."""
-    least_t2 = np.nan_to_num(designs.targets.t2, nan=max(POOR_T2, POOR_SHARE * best_t2))
-    off_deg = phases.miss_deg(designs.t, designs.targets.phase_deg)
-    causes = []
-    for t, off, least in zip(designs.t, off_deg, least_t2, strict=True):
-        if off > TOLERANCE_DEG:
-            causes.append(f"missed: the best cell near this phase is {off:.1f} deg off")
-        elif abs(t) ** 2 < least:
-            causes.append(f"missed: |T|^2 is below {least:.3g}")
-        else:
-            causes.append("")
-    return causes
 
 
 def verdict(stack: Stack, designs: Designs, columns: Columns, causes: list[str]) -> list[str]:
@@ -66,7 +47,7 @@ def assess(verifier: Verifier, designs: Designs, ranking: Ranking, best_t2: floa
     """`best_t2` is the most that the stack reaches at any phase."""
     if ranking.name == "relative":
         best_t2 = 0  # a table for a band gives up efficiency on purpose
-    causes = causes_of_misses(designs, best_t2)
+    causes = designs.causes_of_misses(best_t2)
     columns = designs.columns()
     columns |= rankings.figures(ranking, verifier.stack, verifier.spectra, designs.w)
     notes = causes

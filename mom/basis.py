@@ -19,7 +19,7 @@ from mom.static import A0, B0, B2
 
 FREQUENCY_TERMS = 2  # of eq. 9, after the static one
 TOLERANCE = 1e-3  # singular values below this share of the largest are dropped
-REFINED_TOLERANCE = 3  # each step of `refine` divides it by this
+TOLERANCE_DIVISOR = 3  # each step of `refine` divides it by this
 # Sources are weighted by how strongly they occur, since TOLERANCE judges them all alike.
 SOURCE_NEPERS = 3  # harmonics arrive decayed: the highest one by this much
 COUPLING_WEIGHT = 0.1  # under a tilted wave, one class drives the others only weakly
@@ -40,6 +40,7 @@ def series_scales(spec: SheetSpec) -> dict[int, float]:
 def cholesky_factor(spec: SheetSpec, unknowns: SymmetryClass) -> NDArray:
     """The lower triangle C (unknown, unknown) of A = S + kappa^2 L + kappa R = C C^T."""
     divergence = unknowns.charge_terms[0].operator
+    # S = D^T P D, with the sparse D always on the left of a product.
     a = divergence.T @ (divergence.T @ unknowns.potentials[A0]).T
     x_count = len(unknowns.along_x.spectra)
     for kernel, scale in series_scales(spec).items():
@@ -53,17 +54,17 @@ def harmonic_sources(spec: SheetSpec, unknowns: SymmetryClass) -> list[NDArray]:
     """F_low of eq. 9 as its real and imaginary parts, each (unknown, source)."""
     harmonics = spec.harmonics()
     m, n = harmonics.mn
-    height = harmonics.kt / (spec.order * spec.k1)  # 1 for the highest source
+    relative_k = harmonics.kt / (spec.order * spec.k1)  # 1 for the highest source
     # (-m, -n) is the conjugate of (m, n), and adds nothing. Under a mirror, nor does (-m, n).
-    drives = (height <= ROUNDING) & (n >= 0)
+    drives = (relative_k <= ROUNDING) & (n >= 0)
     if unknowns.parity != (NO_MIRROR, NO_MIRROR):
         drives &= m >= 0
-    weights = np.exp(-SOURCE_NEPERS * height[drives])
+    weights = np.exp(-SOURCE_NEPERS * relative_k[drives])
     sources = linalg.block_diag(
         unknowns.along_x.spectra[:, drives] * weights,
         unknowns.along_y.spectra[:, drives] * weights,
     )
-    return [sources.real, sources.imag]
+    return [sources.real, sources.imag]  # which span the same space, and keep the basis real
 
 
 def dominant(blocks: Sequence[NDArray], tolerance: float) -> NDArray:
@@ -86,7 +87,7 @@ def krylov_basis(
     def currents_of(u: NDArray) -> NDArray:
         return linalg.solve_triangular(factor, u, trans="T", lower=True, check_finite=False)
 
-    tolerance = TOLERANCE / REFINED_TOLERANCE**spec.refine
+    tolerance = TOLERANCE / TOLERANCE_DIVISOR**spec.refine
     nonzero_sources = [fields[:, fields.any(axis=0)] for fields in sources]
     terms = [dominant([response(fields) for fields in nonzero_sources], tolerance)]
     for _ in range(FREQUENCY_TERMS):

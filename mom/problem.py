@@ -114,14 +114,15 @@ class Problem:
         self.key = cache.alias((stack, wave, excitation, refine))
         order = basis_order(stack.period, wave, refine)
         modes = modes_of(stack.period, wave, excitation.parity, order)
-        self.carried = modes.subset(slice(modes.carried))
+        self.carried = modes.subset(slice(modes.carried))  # the first so many
 
         self.sheets = []
         for n in range(len(stack.sheets)):
             spec = spec_of(stack, n, excitation.parity, order, refine)
             self.sheets.append(Shunt(stack, n, spec, wave, modes, disk_cache))
 
-        # What leaves is the order (0, 0) and any grating lobes.
+        # What leaves is any grating lobe, and the order (0, 0) even where, at grazing incidence,
+        # rounding gives it no real admittance.
         y_air = lines.line(lines.AIR, self.carried.kt, self.carried.tm, wave.k0).y.real
         outgoing = np.flatnonzero((y_air > 0) | self.carried.is_specular)
         self.outgoing = self.carried.subset(outgoing)

@@ -40,7 +40,7 @@ class SheetSpec(NamedTuple):
 
     @property
     def kappa(self) -> float:
-        """A typical k0 or q, by which eqs. 9 and 10 make their terms comparable in size."""
+        """A typical k0 or q, which makes terms in different powers of those comparable in size."""
         return self.k1 / 4
 
     @property

@@ -46,7 +46,9 @@ def build(spec: SheetSpec) -> Table:
 
 
 def charge_matrices(basis: Sequence[ReducedClass]) -> NDArray:
-    # Charges of different parities do not interact, so each parity adds its own share.
+    # Charges of different parities do not interact, so each parity adds its own share. Here a
+    # class stands for its parity. rho is (patch of the grid, term x current), where the terms are
+    # div J and, under a tilted wave, J along each axis of the tilt.
     shares = []
     for unknowns, _ in basis:
         rho = charges_of_parity(basis, unknowns.parity)

@@ -171,6 +171,13 @@ def test_the_unverified_table_is_the_surrogates_best_sample(run, call, tmp_path)
     assert all("not verified" in note for note in rows["note"])
 
 
+def test_unverified_designs_differ_and_say_what_they_miss(run, call, tmp_path):
+    options = ["--phase", 50, "--t2", 0.97, "--top-k", 2, "--unverified"]
+    call("decode.py", "--dir", run, *options, "--out", tmp_path / "x.npz")
+    rows, w = read(tmp_path / "x.csv")
+    assert len(np.unique(w, axis=0)) == 5 and all("missed" in note for note in rows["note"])
+
+
 def test_a_run_keeps_its_size_and_another_size_gets_another_folder(run, tmp_path, monkeypatch):
     place = runpy.run_path(str(ROOT / "pipeline.py"))["folder_and_size"]
     monkeypatch.chdir(tmp_path)
