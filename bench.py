@@ -7,6 +7,11 @@ Prints each figure as it comes, and adds it to bench_all.csv in the run's folder
 to that part's own file. The kernels' part also draws scan.png.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 # torch takes seconds to import, so all that needs it is imported by the part that does.
 
 from collections.abc import Iterator
@@ -17,7 +22,7 @@ from typing import TYPE_CHECKING
 import cell
 from benchmarks import scripts
 from benchmarks.rows import Row, record
-from common import cli, responses
+from common import cli, responses, runs
 from common.errors import BadInput
 from common.sizes import SIZES
 
@@ -109,7 +114,11 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help="a folder that holds the mamba_ssm package")
     parser.add_argument("--only", choices=PARTS, help="default: all three")
     args = parser.parse_args()
-    responses.load(args.dir / "lut.npz")  # refuses a run that is not finished
+    runs.check_finished(args.dir)
+    responses.load(args.dir / "lut.npz")
+    out = args.dir / f"bench_{args.only or 'all'}.csv"
+    paths = [out, args.dir / "scan.png"]
+    outputs = cli.outputs(paths, [args.dir / "lut.npz"], presumed=paths)
 
     wanted = [args.only] if args.only else PARTS
     parts = []
@@ -123,8 +132,8 @@ def main() -> None:
     elif args.peer:
         print(f"mamba-ssm will not be timed: --only {args.only} leaves out the kernels' part")
 
-    out = args.dir / f"bench_{args.only or 'all'}.csv"
-    count = record(chain(*parts), out)
+    with outputs.writing():
+        count = record(chain(*parts), out)
     print(f"{out}: {count} figures")
 
 

@@ -7,11 +7,12 @@ import json
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from common import files
 from common.errors import BadInput
@@ -160,9 +161,15 @@ def cross_rects(stack: Stack, w: float) -> tuple[Rect, ...]:
 
 def check_design(stack: Stack, where: File, freq_ghz: NDArray) -> None:
     """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
-    if not 2 <= stack.depth <= 9 or len(stack.sheets) > stack.depth:
-        needs = '2 to 9 layers of copper = "cross" and no other'
-        raise BadInput(f"{where}: a design needs {needs}, not {stack.depth}")
+    for n, layer in enumerate(stack.layers, 1):
+        if isinstance(layer, Sheet) and layer.kind == "opening" and not layer.rects:
+            cause = "nothing passes it, and reflectarrays are not designed"
+            raise BadInput(f"{where}: layer {n} is a ground plane; {cause}")
+        if isinstance(layer, Sheet) and layer.kind != "cross":
+            cause = 'a design needs all copper to be "cross", though fullwave.py solves any'
+            raise BadInput(f"{where}: layer {n} is a fixed shape; {cause}")
+    if not 2 <= stack.depth <= 9:
+        raise BadInput(f"{where}: a design needs 2 to 9 layers of crosses, not {stack.depth}")
     if len(freq_ghz) > 201:
         raise BadInput(f"{where}: {len(freq_ghz):,} frequencies are over a design's limit of 201")
     assert stack.cross
@@ -311,6 +318,30 @@ def load_stack(path: File | None) -> Stack:
         form = "key = value, decimal points, words in quotes"
         raise BadInput(f"{path}: not TOML ({form}): {error}") from error
     return parse_stack(table, str(path))
+
+
+@lru_cache(256)
+def check_stack(stack: Stack) -> None:
+    """Refuse a stack built in Python that a stack file would be refused for."""
+    parse_stack(json.loads(json.dumps(stack.as_dict(), default=float)), "the stack")
+
+
+def check_frequencies(freq_ghz: ArrayLike) -> NDArray:
+    """One frequency or several as (freq,), once they are known to be in range."""
+    values = np.ravel(freq_ghz).astype(float)
+    for value in values.tolist():
+        quantity(value, "the call", "freq_ghz", 0.001, MAX_FREQ_GHZ)
+    if not len(values):
+        raise BadInput("the call: freq_ghz is empty")
+    return values
+
+
+def same_board(stack: Stack, other: Stack) -> bool:
+    """Whether two stacks differ at most in their grid of legs, which is a choice of the search."""
+    if not stack.cross or not other.cross:
+        return stack == other
+    cross = replace(other.cross, trace=stack.cross.trace, gap=stack.cross.gap)
+    return replace(stack, cross=cross) == other
 
 
 def difference(stack: Stack, other: Stack) -> str:

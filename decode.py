@@ -7,10 +7,17 @@
     python decode.py --targets targets.csv --raw --out samples.npz        the samples as drawn
 
 The paper ends with the re-ranking. By default the folder design/ goes on to verify and polish the
-best cells with our solver, and can rank them by their spectra as in Fig. 12.
+best cells with our solver, and can rank them by their spectra as in Fig. 12. The exit status
+is 3 if a target is missed.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 import math
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -22,11 +29,12 @@ from torch import Tensor
 
 import generator
 import surrogate
-from common import cells, cli, designs, device, phases, responses, tables
+from common import cells, cli, designs, device, files, phases, responses, runs, tables
 from common.designs import Designs, Targets
-from common.errors import BadInput
+from common.errors import MISSED_STATUS, BadInput
 from common.meta import ResponseMeta
 from common.networks import Generator, Surrogate
+from common.outputs import Outputs
 from common.responses import Response
 
 TOP_K = 20  # the paper's choice
@@ -100,9 +108,6 @@ def rerank(model: Surrogate, w: NDArray, targets: Targets) -> NDArray:
 def propose(args: Namespace, model: Generator, targets: Targets) -> NDArray:
     """The generator's cells (target, sample, layer), drawn as the options say."""
     limits = designs.leg_limits(model.stack, args.leg_min, args.leg_max)
-    if len(targets.t2) * args.samples > cells.MAX_CELLS:
-        asked = f"{len(targets.t2):,} targets x {args.samples:,} samples"
-        raise BadInput(f"{asked} is over the limit of {cells.MAX_CELLS:,}")
     if args.raw:
         aims = exact_aims(model, targets)
     else:
@@ -110,13 +115,9 @@ def propose(args: Namespace, model: Generator, targets: Targets) -> NDArray:
         aims = spread_aims(model, targets, lowest_share)
     t = phases.polar(aims, targets.phase_deg[:, None]).ravel()
     top_k = args.top_k or (TOP_K if args.top_p == 1 else ALL_TOKENS)
-    device.announce()
+    device.seeded(args.seed)
     w = sample(model, t, math.ceil(args.samples / aims.shape[1]), top_k, args.top_p, limits)
     return rearrange(w, "(target aim) sample layer -> target (aim sample) layer", target=len(aims))
-
-
-def inputs(args: Namespace) -> list[Path | None]:
-    return [args.dir / "surrogate_cal.pt", args.dir / "generator_cal.pt", args.targets]
 
 
 def surrogates_best(model: Surrogate, w: NDArray, targets: Targets, each: int) -> Designs:
@@ -127,11 +128,20 @@ def surrogates_best(model: Surrogate, w: NDArray, targets: Targets, each: int) -
     return Designs(chosen, model.label(chosen), targets.subset(rows))
 
 
+def checked_outputs(args: Namespace, paths: list[Path], presumed: list[Path]) -> Outputs:
+    inputs = [args.dir / "surrogate_cal.pt", args.dir / "generator_cal.pt", args.targets]
+    return cli.outputs(paths, inputs, args.seed, presumed)
+
+
 def write_predicted(
     args: Namespace, model: Surrogate, proposer: Generator, targets: Targets
-) -> None:
-    """The paper's decoding: all samples, or the surrogate's best, with the surrogate's response."""
+) -> int:
+    """The paper's decoding: all samples, or the surrogate's best. Returns how many miss."""
+    csv = args.out.with_suffix(".csv")
+    outputs = checked_outputs(args, [args.out] if args.raw else [args.out, csv], [])
+    device.announce()
     w = propose(args, proposer, targets)
+    causes = []
     if args.raw:
         rows = np.arange(len(w)).repeat(args.samples)
         w = np.concatenate(w)
@@ -139,50 +149,65 @@ def write_predicted(
     else:
         found = surrogates_best(model, w, targets, 1 if args.table else args.show)
         causes = found.causes_of_misses(proposer.reach.max().item())
-        notes = [f"{cause}; not verified".removeprefix("; ") for cause in causes]
-        tables.write_columns(args.out.with_suffix(".csv"), {**found.columns(), "note": notes})
-    meta: ResponseMeta = {**cli.origin(inputs(args), args.seed), "source": "surrogate"}
+    meta: ResponseMeta = {**outputs.origin, "source": "surrogate"}
     data = Response.at_design_frequency(model.stack, found.w, found.t, meta)
-    responses.save(args.out, data, target_deg=found.targets.phase_deg)
+    with outputs.writing():
+        if args.unverified:
+            notes = [f"{cause}; not verified".removeprefix("; ") for cause in causes]
+            tables.write_columns(csv, {**found.columns(), "note": notes})
+        responses.save(args.out, data, target_deg=found.targets.phase_deg)
+    if args.out in outputs.changed:
+        designs.retire_derived(args.out, args.dir, outputs.paths)
     print(f"{args.out}: {len(found.w):,} cells for {len(targets.t2):,} targets, not verified")
+    return sum(map(bool, causes))
 
 
-def write_verified(
-    args: Namespace, model: Surrogate, proposer: Generator, targets: Targets
-) -> None:
+def write_verified(args: Namespace, model: Surrogate, proposer: Generator, targets: Targets) -> int:
+    """Go on from the re-ranking with the solver. Returns how many designs miss their target."""
     from design import choice, polish, rankings, report
     from design.verifier import Verifier
     from exchange import sweeps
 
     stack = model.stack
-    verifier = Verifier(model)
+    sweeps.leg_parameters(stack, args.params)
+    asked = sweeps.Sweep(args.sweeps, args.params, args.unit) if args.sweeps else None
+    all_sweeps = sweeps.to_write(asked, args.out)
+    paths = [args.out, args.out.with_suffix(".csv")] if args.out else []
+    paths += [path for sweep in all_sweeps for path in sweeps.paths(sweep.stem)]
+    picture = (args.out or args.dir / "spectra").with_suffix(".png")
+    if args.table or args.rank in rankings.BANDS:
+        paths.append(picture)
+    outputs = checked_outputs(args, paths, presumed=[args.dir / "spectra.png"])
+    limits = designs.leg_limits(stack, args.leg_min, args.leg_max)
+    effort = polish.Polish(args.polish, limits, np.random.default_rng(args.seed))
+    verifier = Verifier(model, args.dir)
     ranking = rankings.checked_ranking(
         verifier, args.rank, args.band_ghz, args.etch_mil, args.eps_percent
     )
-    sweeps.leg_parameters(stack, args.params)
-    limits = designs.leg_limits(stack, args.leg_min, args.leg_max)
-    effort = polish.Polish(args.polish, limits, np.random.default_rng(args.seed))
+    device.announce()
 
-    ranked = rerank(model, propose(args, proposer, targets), targets)
+    def ranked_for(targets: Targets) -> NDArray:
+        return rerank(model, propose(args, proposer, targets), targets)
+
     table = None
     if args.table:
-        table = choice.table(verifier, ranked, targets, ranking, effort)
+        table = choice.table(verifier, ranked_for(targets), targets, ranking, effort)
         found = table.designs
     else:
-        found = choice.one_by_one(verifier, ranked, targets, ranking, effort, args.show)
+        found = choice.one_by_one(verifier, ranked_for, targets, ranking, effort, args.show)
 
     said = report.assess(verifier, found, ranking, proposer.reach.max().item())
     report.show(said, table)
-    written = []
-    if args.sweeps:
-        written += sweeps.write(args.sweeps, stack, found.w, args.params, args.unit)
-    if args.out:
-        written += report.write(
-            args.out, said, table, verifier, cli.origin(inputs(args), args.seed)
-        )
-    picture = (args.out or args.dir / "spectra").with_suffix(".png")
-    written += report.draw(picture, found, table, verifier, ranking)
-    print(f"{', '.join(map(str, written)) or 'no file written'}: judged by {verifier.name}")
+    with outputs.writing():
+        for stem, params, unit in all_sweeps:
+            sweeps.write(stem, stack, found.w, params, unit)
+        report.draw(picture, found, table, verifier, ranking)
+        if args.out:
+            report.write(args.out, said, table, verifier, outputs.origin)
+    if args.out in outputs.changed:
+        designs.retire_derived(args.out, args.dir, paths)
+    print(f"{', '.join(map(str, paths)) or 'no file written'}: judged by {verifier.name}")
+    return said.misses
 
 
 def add_sampling_options(parser: cli.Parser) -> None:
@@ -211,8 +236,8 @@ def add_verifying_options(parser: cli.Parser) -> None:
     add("--rank", choices=rankings, default="efficiency", help="; ".join(rankings.values()))
     band = "default: +-2.5%%, or for bandwidth +-10%%"
     add("--band-ghz", type=cli.FREQ_GHZ, nargs=2, metavar="GHZ", help=band)
-    add("--etch-mil", type=cli.within(float, 0, 100), default=0.5, help="+- on copper widths (0.5)")
-    add("--eps-percent", type=cli.within(float, 0, 50), default=1.0, help="+- on eps_r (1)")
+    add("--etch-mil", type=cli.within(float, 0, 100), help="+- on copper widths (0.5)")
+    add("--eps-percent", type=cli.within(float, 0, 50), help="+- on eps_r (1)")
 
 
 def options() -> Namespace:
@@ -228,6 +253,7 @@ def options() -> Namespace:
     stop = parser.add_mutually_exclusive_group().add_argument
     stop("--raw", action="store_true", help="write the samples as drawn")
     stop("--unverified", action="store_true", help="write the surrogate's best, as the paper does")
+    add("--unfinished", action="store_true", help="for pipeline.py, whose run this will finish")
     parser.add_seed()
     parser.add_out(".npz", "write this .npz, and a .csv and any picture beside it", required=False)
     parser.add_sweeps()
@@ -235,37 +261,28 @@ def options() -> Namespace:
     add_verifying_options(parser)
     args = parser.parse_args()
 
-    if args.raw and (args.sweeps or not args.out):
-        parser.error("--raw needs --out, and takes no --sweeps")
-    if args.unverified and (args.sweeps or not args.out or args.rank != "efficiency"):
-        parser.error("--unverified needs --out, and takes no --sweeps or --rank")
+    ranks = args.rank != "efficiency" or args.band_ghz or args.etch_mil or args.eps_percent
+    if (args.raw or args.unverified) and (args.sweeps or ranks or not args.out):
+        option = "--raw" if args.raw else "--unverified"
+        parser.error(f"{option} needs --out, and takes no --sweeps and no ranking")
     if (args.unit or args.params) and not args.sweeps:
         parser.error("--unit and --params are only for --sweeps; other lengths are in the stack's")
     if args.rank == "relative" and not args.table:
         parser.error("--rank relative needs --table")
     if args.table and not args.out:
         args.out = args.dir / ("lut.npz" if args.rank == "efficiency" else f"lut_{args.rank}.npz")
-        if args.out.exists():
-            parser.error(
-                f"{args.out} exists; name another file with --out, or this one to replace it"
-            )
-    if args.out and not args.raw and would_lose_csv(args.out, args.targets):
-        parser.error(f"--out {args.out} would overwrite {args.out.with_suffix('.csv')}")
+        earlier = files.stored_command(args.out)
+        if args.out.name == "lut.npz" and earlier not in (None, cli.origin()["command"]):
+            remedy = "name another file with --out, or this one to replace it"
+            parser.error(f"{args.out} exists; {remedy}")
     return args
-
-
-def would_lose_csv(out: Path, targets: Path | None) -> bool:
-    """Whether the .csv file beside `out` is somebody else's, or this command's input."""
-    csv = out.with_suffix(".csv")
-    if not csv.exists():
-        return False
-    is_ours = out.exists() or csv.read_bytes().startswith(b"target_deg,w1")
-    return not is_ours or (targets is not None and csv.samefile(targets))
 
 
 @device.failures_in_one_line()
 def main() -> None:
     args = options()
+    if not args.unfinished:
+        runs.check_finished(args.dir)
     model = surrogate.load(args.dir / "surrogate_cal.pt")
     proposer = generator.load(args.dir / "generator_cal.pt", model.stack)
     if args.targets:
@@ -273,11 +290,12 @@ def main() -> None:
     else:
         phase_deg = phases.TABLE_DEG.astype(float) if args.table else np.array([args.phase % 360])
         targets = Targets(phase_deg, np.full(len(phase_deg), args.t2))
-    device.seeded(args.seed)
-    if args.raw or args.unverified:
-        write_predicted(args, model, proposer, targets)
-    else:
-        write_verified(args, model, proposer, targets)
+    if len(targets.t2) * args.samples > cells.MAX_CELLS:
+        asked = f"{len(targets.t2):,} targets x {args.samples:,} samples"
+        raise BadInput(f"{asked} is over the limit of {cells.MAX_CELLS:,}")
+    write = write_predicted if args.raw or args.unverified else write_verified
+    if write(args, model, proposer, targets):
+        sys.exit(MISSED_STATUS)
 
 
 if __name__ == "__main__":

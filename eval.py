@@ -8,6 +8,11 @@ for a broadband run, band.png. No test cell was trained or validated on. The col
 stand for Table VIII.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -26,12 +31,12 @@ import mom
 import surrogate
 from benchmarks import baselines, limit, oblique
 from benchmarks.baselines import Baseline, Predict, Table
-from common import cells, cli, device, files, phases, plots, responses
+from common import cells, cli, device, files, phases, plots, responses, runs
 from common.errors import BadInput
 from common.networks import Generator, Surrogate
 from common.phases import TABLE_DEG
 from common.responses import Response
-from common.sizes import SIZES
+from common.sizes import SIZES, UNTRAINED
 from common.tables import markdown
 from design.search import Found
 
@@ -66,6 +71,7 @@ TABLE_V = {  # by top-k and top-p
     (decode.ALL_TOKENS, 0.95): "0.818, 5.47, 366",
 }
 PAPER_L_REC = 3.9e-3
+PICTURES = ("envelope.png", "errors.png", "diversity.png", "band.png")
 
 
 def successes(t: NDArray, target_t2: NDArray) -> NDArray:
@@ -114,6 +120,7 @@ class Run:
 
 
 def load_run(folder: Path) -> Run:
+    runs.check_finished(folder)
     model = surrogate.load(folder / "surrogate_cal.pt")
     stack = model.stack
     if model.meta["source"] != "fullwave" or "data" not in model.meta:
@@ -290,6 +297,8 @@ def sections(run: Run, quick: bool, rng: np.random.Generator) -> Iterator[str]:
     target_t2 = TARGET_SHARE * phases.envelope(best.best_t, 360)[TABLE_DEG]
     affordable_samples = best.solves // (len(TABLE_V) * len(TABLE_DEG))
 
+    if run.model.meta["size"] == "smoke":
+        yield f"{UNTRAINED}\n"
     yield "Figures marked paper, and the tables' numbers, are the paper's: its board, by CST.\n"
     yield surrogate_errors(run, efficient_w, caveat, quick, rng)
     yield mean_squares(run, uniform_w, quick)
@@ -310,15 +319,19 @@ def main() -> None:
     parser.add_out(".md", "default: eval.md in the run's folder", required=False)
     args = parser.parse_args()
     run = load_run(args.dir)
+    out = args.out or args.dir / "eval.md"
+    pictures = [args.dir / name for name in PICTURES]
+    inputs = [args.dir / name for name in runs.EVALUATED]
+    outputs = cli.outputs([out, *pictures], inputs, presumed=[args.dir / "eval.md", *pictures])
     device.announce()
     rng = device.seeded(args.seed + 1000)  # not the stream that chose the cells
     text = []
-    for section in sections(run, args.quick, rng):
-        print(section, flush=True)
-        text.append(section)
-    plot_errors(run)
-    out = args.out or args.dir / "eval.md"
-    files.write_text(out, "\n".join(text))
+    with outputs.writing():
+        for section in sections(run, args.quick, rng):
+            print(section, flush=True)
+            text.append(section)
+        plot_errors(run)
+        files.write_text(out, "\n".join(text))
     print(f"{out}: these tables, with the figures in {args.dir.resolve()}")
 
 

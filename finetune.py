@@ -7,6 +7,11 @@ The results are from fullwave.py, or from your solver through ingest.py. The sec
 the default recipe (circuit/calibration.py). Prints the error on the validation set.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 import math
 from collections.abc import Callable
 from functools import partial
@@ -105,16 +110,18 @@ def main() -> None:
 
     size = model.meta["size"]
     inputs = [args.model, args.rehearse, *args.data]
+    outputs = cli.outputs([args.out], inputs, args.seed)
     device.announce(size)
     device.seeded(args.seed)
     t_before = model.predict(data.w)
     resume = Resume(args.out, cli.origin(inputs))
     held_out = calibrate(model, data, resume)
 
-    meta = surrogate.describe(model, cli.origin(inputs, args.seed), size, data.meta["source"])
+    meta = surrogate.describe(model, outputs.origin, size, data.meta["source"])
     meta["data"] = model.meta.get("data", {}) | {path: digest(path) for path in args.data}
     meta["seconds"] = resume.seconds()
-    checkpoints.save(args.out, "surrogate", meta, model.state_dict())
+    with outputs.writing():
+        checkpoints.save(args.out, "surrogate", meta, model.state_dict())
     resume.finish()
     validation = data.subset(held_out)
     before = phases.errors(t_before[held_out], validation.t).means()

@@ -9,6 +9,11 @@ Time goes as exp(-iwt), t runs from face to face and r is referred to the incide
 cached in $METAMAMBA_CACHE, or else ~/.cache/metamamba.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 from argparse import Namespace
 from typing import TypedDict
 
@@ -20,7 +25,8 @@ from cell import Sheet, Stack
 from common import cells, cli, responses
 from common.errors import BadInput
 from common.meta import ResponseMeta
-from mom import scatter, solve
+from common.progress import LONG_SECONDS, duration
+from mom import estimated_seconds, scatter, solve
 from mom.mesh import corner_contacts
 
 __all__ = ["scatter", "solve"]
@@ -98,29 +104,37 @@ def main() -> None:
     stack = cell.load_stack(args.stack)
     if stack.depth and not args.cells:
         raise BadInput(f"--cells is missing, and the stack has {stack.depth} crosses")
-    w = cells.read(args.cells, stack) if args.cells else np.zeros((1, 0))
+    w = cells.read(args.cells, stack, bool(args.stack)) if args.cells else np.zeros((1, 0))
     freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
     responses.check_size(len(w), len(freq_ghz))
     settings = Settings(
         theta_deg=args.theta_deg, phi_deg=args.phi_deg, pol=args.pol, refine=args.refine
     )
-    report_corners(stack)
+    written = [args.out]
     if args.touchstone:
         from exchange import touchstone  # only here, so that the solver can be copied without it
 
-        touchstone.write(args.touchstone, stack, w, freq_ghz, **settings)
+        written += touchstone.cell_paths(args.touchstone, len(w))
+    outputs = cli.outputs(written, [args.cells, args.stack])
+    report_corners(stack)
+    seconds = estimated_seconds(stack, w, freq_ghz, args.theta_deg, args.refine)
+    if seconds > LONG_SECONDS:
+        print(f"this will take about {duration(seconds)} on one core", flush=True)
 
     result = scatter(stack, w, freq_ghz, **settings)
-    meta: ResponseMeta = {**cli.origin([args.cells, args.stack]), "source": "fullwave", **settings}
+    meta: ResponseMeta = {**outputs.origin, "source": "fullwave", **settings}
     data = responses.Response(stack, w, freq_ghz, result["t"], meta)
-    responses.save(
-        args.out,
-        data,
-        r=result["r"],
-        t_cross=result["t_cross"],
-        r_cross=result["r_cross"],
-        lobes=result["lobes"],
-    )
+    with outputs.writing():
+        if args.touchstone:
+            touchstone.write(args.touchstone, stack, w, freq_ghz, **settings)
+        responses.save(
+            args.out,
+            data,
+            r=result["r"],
+            t_cross=result["t_cross"],
+            r_cross=result["r_cross"],
+            lobes=result["lobes"],
+        )
 
     if args.refine:
         coarser = solve(stack, w, freq_ghz, args.theta_deg, args.phi_deg, args.pol, args.refine - 1)

@@ -7,6 +7,11 @@ D_Aug in step (ii) and D_AugFT in step (iv). It follows the surrogate's recipe: 
 paper's corpus and network, and circuit/generator.py those of the default recipe.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 from collections.abc import Callable
 from functools import partial
 from typing import cast
@@ -28,6 +33,7 @@ from common.files import File
 from common.meta import BackboneSizes, NetworkMeta
 from common.networks import Generator, Surrogate
 from common.optimisers import adamw
+from common.progress import track
 from common.responses import Response
 from common.resume import Resume
 from common.sizes import SIZES
@@ -107,7 +113,7 @@ def generate(model: Generator, t: NDArray, samples: int, pick: Pick) -> NDArray:
 
     def in_parts() -> Tensor:
         parts = []
-        for part in target_of_sample.split(model.samples_at_once(samples)):
+        for part in track(target_of_sample.split(model.samples_at_once(samples)), "sampling"):
             used, target = part.unique_consecutive(return_inverse=True)
             parts.append(generate_tokens(model, targets[used], target, pick).cpu())
         return torch.cat(parts)
@@ -177,6 +183,7 @@ def main() -> None:
     args = parser.parse_args()
     teacher = surrogate.load(args.surrogate)
     stack = teacher.stack
+    outputs = cli.outputs([args.out, args.corpus], [args.surrogate], args.seed)
     size = args.size or device.default_size()
     device.announce(size)
     rng = device.seeded(args.seed)
@@ -190,10 +197,8 @@ def main() -> None:
         rough = partial(layers_sa.transmission, stack)
         model, w, t = train_default(teacher, rough, inverse_loss, size, rng, resume)
 
-    origin = cli.origin([args.surrogate], args.seed)
-    if args.corpus:
-        corpus = Response.at_design_frequency(stack, w, t, {**origin, "source": "surrogate"})
-        responses.save(args.corpus, corpus)
+    origin = outputs.origin
+    corpus = Response.at_design_frequency(stack, w, t, {**origin, "source": "surrogate"})
     meta: NetworkMeta = {
         **origin,
         "recipe": model.recipe,
@@ -201,7 +206,10 @@ def main() -> None:
         "stack": stack.as_dict(),
         "seconds": resume.seconds(),
     }
-    checkpoints.save(args.out, "generator", meta, model.state_dict())
+    with outputs.writing():
+        if args.corpus:
+            responses.save(args.corpus, corpus)
+        checkpoints.save(args.out, "generator", meta, model.state_dict())
     resume.finish()
     print(f"{args.out}: {model.parameter_count():,} parameters, trained on {len(w):,} cells")
 

@@ -8,6 +8,11 @@ is that of the paper's Part I (Marcus et al., arXiv:2603.03837); eqs. S1 to S7 a
 docs/semianalytical.md. Writes w (cell, layer), freq_ghz (freq,) and complex t and r (cell, freq).
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -135,16 +140,34 @@ def coupling(stack: Stack, freq_ghz: float) -> NDArray:
     return np.block([[C, U], [U.T, S0]])
 
 
-def loads(stack: Stack, freq_ghz: NDArray) -> list[list[Load]]:
-    """The load Z(W) of every cross, [freq][layer]: the authors' (eq. S5) where they hold."""
+def has_fitted_loads(stack: Stack, freq_ghz: NDArray) -> NDArray:
+    """Where (freq,) the authors' loads hold."""
     low, high = FITTED_GHZ
-    if not is_paper(stack) or freq_ghz.min() < low or freq_ghz.max() > high:
-        return extracted_loads(stack, tuple(freq_ghz))
+    return is_paper(stack) & (freq_ghz >= low) & (freq_ghz <= high)
+
+
+def fitted_loads(freq_ghz: float) -> list[Load]:
+    """The authors' load Z(W) of each layer. Eq. S5."""
+    s = freq_ghz / 20
     powers = np.arange(len(FACE_R))
+    return [Polynomial((np.array(R) + 1j * np.array(X) / s**2) * s**powers) for R, X in PAPER_FITS]
+
+
+def loads(stack: Stack, freq_ghz: NDArray) -> list[list[Load]]:
+    """The load of every cross, [freq][layer]. Each frequency is chosen for on its own."""
+    fitted = has_fitted_loads(stack, freq_ghz)
+    extracted = iter([] if fitted.all() else extracted_loads(stack, tuple(freq_ghz[~fitted])))
     return [
-        [Polynomial((np.array(R) + 1j * np.array(X) / s**2) * s**powers) for R, X in PAPER_FITS]
-        for s in freq_ghz / 20
+        fitted_loads(freq) if is_fitted else next(extracted)
+        for freq, is_fitted in zip(freq_ghz, fitted, strict=True)
     ]
+
+
+def smooth_loads(stack: Stack, freq_ghz: NDArray) -> list[list[Load]]:
+    """The same from one source over the whole band, for a model that is smooth in frequency."""
+    if has_fitted_loads(stack, freq_ghz).all():
+        return loads(stack, freq_ghz)
+    return extracted_loads(stack, tuple(freq_ghz))
 
 
 @lru_cache(16)
@@ -208,7 +231,10 @@ def scatter(M: NDArray, Z: list[NDArray]) -> tuple[NDArray, NDArray]:
 
 def solve(stack: Stack, w: NDArray, freq_ghz: ArrayLike) -> tuple[NDArray, NDArray]:
     """w (cell, layer), freq_ghz (freq,) -> complex t and r (cell, freq)."""
-    freq_ghz = np.atleast_1d(freq_ghz).astype(float)
+    cell.check_stack(stack)
+    w = cells.check("w", stack, np.asarray(w, float), may_be_empty=True)
+    freq_ghz = cell.check_frequencies(freq_ghz)
+    responses.check_size(len(w), len(freq_ghz))
     matrices = [coupling(stack, freq) for freq in freq_ghz]
     functions = loads(stack, freq_ghz)
     on_grid = [[load(stack.legs) for load in layers] for layers in functions]
@@ -250,16 +276,17 @@ def main() -> None:
     freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
     coupling(stack, freq_ghz.max())  # refuses an unsuitable stack before any work
     if args.cells:
-        w = cells.read(args.cells, stack)
+        w = cells.read(args.cells, stack, is_named=bool(args.stack))
         responses.check_size(len(w), len(freq_ghz))
     else:
         responses.check_size(args.count, len(freq_ghz))
         w = cells.uniform(stack, args.count, np.random.default_rng(args.seed))
+    outputs = cli.outputs([args.out], [args.cells, args.stack], args.seed)
 
     t, r = solve(stack, w, freq_ghz)
-    origin = cli.origin([args.cells, args.stack], args.seed)
-    data = Response(stack, w, freq_ghz, t, {**origin, "source": "layers_sa"})
-    responses.save(args.out, data, r=r)
+    data = Response(stack, w, freq_ghz, t, {**outputs.origin, "source": "layers_sa"})
+    with outputs.writing():
+        responses.save(args.out, data, r=r)
     print(responses.summary(args.out, data))
 
 

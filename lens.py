@@ -9,10 +9,15 @@ The prediction is for E along y, and assumes local periodicity: a cell transmits
 copies of itself.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 from argparse import Namespace
 
 from cell import Stack, load_stack
-from common import cli
+from common import cli, runs
 from transmitarray import optics, output
 from transmitarray.choice import load_lut
 from transmitarray.clearance import Widths
@@ -98,9 +103,13 @@ def etching_limits(args: Namespace, stack: Stack) -> Widths:
 def main() -> None:
     args = arguments()
     expected = load_stack(args.stack) if args.stack else None
+    runs.check_finished(args.dir)
     lut = load_lut(args.dir / "lut.npz", expected)
+    paths = [args.out / name for name in output.FILES]
+    outputs = cli.outputs(paths, [lut.path])
     design = design_lens(lens_asked_for(args, lut.stack), lut, etching_limits(args, lut.stack))
-    output.write(args.out, design, args.margin_mm, cli.origin([lut.path]))
+    with outputs.writing():
+        output.write(args.out, design, args.margin_mm, outputs.origin)
     for name, value in design.figures().items():
         print(f"{name:22}{round(value, 3):z8.4g}")
     written = "gerber.zip, lens.dxf, stack-up, prediction and picture"

@@ -8,7 +8,13 @@
 
 A step is skipped when its command, its code and its files are as they were. So after any stop,
 run the same command again. Writes the two networks, lut.csv, lut.npz, the figures and eval.md.
+The exit status is 3 if a row of the table misses its target.
 """
+
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
 
 import sys
 import time
@@ -20,8 +26,9 @@ import numpy as np
 
 import cell
 import mom
-from common import checkpoints, cli, device, responses, steps
-from common.errors import BadInput
+from common import checkpoints, cli, device, outputs, responses, runs, steps
+from common.errors import MISSED_STATUS, BadInput
+from common.progress import LONG_SECONDS, duration
 from common.sizes import SIZES
 from exchange import sweeps
 
@@ -29,6 +36,10 @@ PAPER_BUDGET = 1080  # full-wave solves
 TEST_CELLS = 162  # the paper's 15% of those
 BAND_POINTS = 41
 SOLVER_SECONDS = 60  # for the default budget
+# For the estimate of a run's time:
+FURTHER_SOLVES = 2500  # the least that the table and its evaluation take
+SOLVE_COST = 4  # of a cell whose outer pairs of sheets are new, in cells that share them
+PAPER_COST = 3  # it trains for longer, and two generators
 FIRST_ROUND = 270  # finds where the semianalytical model errs, so that the second chooses better
 ONE_ROUND_BUDGET = 100
 ANSWERED_SHARE = 0.8  # of a round's cells: a few runs of the user's solver may fail
@@ -44,6 +55,7 @@ class Plan:
     outside: list[int]  # the cells of each round on the user's solver
     board: list[str]  # the options that name the stack and the frequencies
     naming: list[str]  # and those for sweep files
+    solver_seconds: float  # roughly
 
 
 def paper_recipe(plan: Plan) -> None:
@@ -77,7 +89,7 @@ def default_recipe(plan: Plan) -> None:
         rounds = [first, plan.budget - first]
     if plan.outside:
         calibrate(plan, "surrogate.pt", "surrogate_own.pt", rounds)
-        Path("eval.md").unlink(missing_ok=True)  # it would describe an earlier run
+        outputs.retire(Path("eval.md"))  # it would describe an earlier run
         calibrate(plan, "surrogate_own.pt", "surrogate_cal.pt", plan.outside, outside=True)
         final_generator(plan)
         return
@@ -126,10 +138,16 @@ def final_generator(plan: Plan) -> None:
 def table_and_evaluation(plan: Plan) -> None:
     options = f"{SIZES[plan.size].decoding} --seed {plan.seed} --out lut.npz --sweeps lut"
     table_files = "lut.csv lut.png lut_cst.txt lut_hfss.csv"
-    steps.run(f"decode.py --dir . --table {options}", *plan.naming, also=f"{MODELS} {table_files}")
-    if not plan.outside:
+    steps.run(
+        f"decode.py --dir . --unfinished --table {options}",
+        *plan.naming,
+        also=f"{MODELS} {table_files}",
+    )
+    runs.mark_finished(Path())
+    if not plan.outside and not runs.has_full_evaluation(Path()):
         used = f"{MODELS} lut.npz test.npz envelope.png errors.png diversity.png band.png"
-        steps.run(f"eval.py --dir . --quick --seed {plan.seed} --out eval.md", also=used)
+        command = f"eval.py --dir . --quick --seed {plan.seed} --out eval.md"
+        steps.run(command, also=used, unfinishes=False)
 
 
 def wait_for(results: Path, cells: Path, count: int, options: list[str]) -> None:
@@ -137,6 +155,7 @@ def wait_for(results: Path, cells: Path, count: int, options: list[str]) -> None
     answered = len(responses.load(results).w) if results.exists() else 0
     if answered >= ANSWERED_SHARE * count:
         return
+    runs.mark_unfinished(Path())
     stem = cells.resolve()
     ingest = [str(steps.ROOT / "ingest.py"), "EXPORTED_FILES", *options, "--port-mm", "D1", "D2"]
     print(f"\nWaiting for your solver, which has answered for {answered} of the {count} cells.")
@@ -215,7 +234,21 @@ def make_plan(args: Namespace, size: str) -> Plan:
     budget = args.budget or min(SIZES[size].budget, affordable)
     all_cells = len(stack.legs) ** stack.depth
     budget = min(budget, all_cells // 4)  # two layers have few, and some must remain to test on
-    return Plan(size, args.seed, budget, bool(args.band_ghz), args.outside or [], board, naming)
+    solves = (budget + TEST_CELLS) * len(freq_ghz) + FURTHER_SOLVES
+    # This also refuses a stack that is beyond the solver.
+    seconds = SOLVE_COST * solves / mom.cells_per_second(stack, freq_ghz.max())
+    over_band = bool(args.band_ghz)
+    return Plan(size, args.seed, budget, over_band, args.outside or [], board, naming, seconds)
+
+
+def say_estimate(plan: Plan, recipe: str) -> None:
+    seconds = plan.solver_seconds
+    what = "its full-wave solves take"
+    if device.best().type == "cpu":
+        what = "on two cores it takes"
+        seconds += SIZES[plan.size].cpu_seconds * (PAPER_COST if recipe == "paper" else 1)
+    if seconds > LONG_SECONDS:
+        print(f"from start to end, {what} about {duration(seconds)}", flush=True)
 
 
 @device.failures_in_one_line()
@@ -227,10 +260,14 @@ def main() -> None:
     recipe = paper_recipe if args.recipe == "paper" else default_recipe
     with steps.working_in(folder):
         device.announce(size)
+        say_estimate(plan, args.recipe)
         recipe(plan)
         table_and_evaluation(plan)
-    print("", *responses.load(folder / "lut.npz").meta["verdict"], sep="\n")
+    meta = responses.load(folder / "lut.npz").meta
+    print("", *meta["verdict"], sep="\n")
     print(f"{folder / 'lut.csv'}: the table, after {time.perf_counter() - start:.0f} s")
+    if meta["misses"]:
+        sys.exit(MISSED_STATUS)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,11 @@ from __future__ import annotations
 
 import sys
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 if __name__ == "select":
     # Python wanted its own `select`, which subprocess needs, and found this file. Hand over.
     import importlib
@@ -38,6 +43,7 @@ else:
     import surrogate
     from common import cells, cli, device, phases, responses
     from common.errors import BadInput
+    from common.meta import ResponseMeta
     from common.networks import Generator, Surrogate
     from common.responses import Response
 
@@ -93,13 +99,17 @@ def main() -> None:
     args = parser.parse_args()
     model = surrogate.load(args.surrogate)
     stack = model.stack
+    written = [args.out]
     if args.sweeps or args.params:
         from exchange import sweeps
 
         sweeps.leg_parameters(stack, args.params)
+        written += sweeps.paths(args.sweeps) if args.sweeps else []
     solved = np.empty((0, stack.depth))
     for path in args.solved:
-        solved = np.concatenate([solved, responses.load(path, stack).w])
+        solved = np.concatenate([solved, responses.load_within(path, stack).w])
+    inputs = [args.surrogate, args.generator, *args.solved]
+    outputs = cli.outputs(written, inputs, args.seed)
 
     rng = device.seeded(args.seed)
     select: Callable[[NDArray, int, np.random.Generator], NDArray]
@@ -116,12 +126,12 @@ def main() -> None:
     if not len(w):
         raise BadInput(f"{args.solved[0]}: all cells of this stack are solved already")
 
-    origin = cli.origin([args.surrogate, args.generator, *args.solved], args.seed)
-    data = Response(stack, w, model.freq_ghz, model.predict(w), {**origin, "source": "surrogate"})
-    responses.save(args.out, data)
-    written = [args.out]
-    if args.sweeps:
-        written += sweeps.write(args.sweeps, stack, w, args.params, args.unit)
+    t = model.predict(w)
+    with outputs.writing():
+        if args.sweeps:
+            sweeps.write(args.sweeps, stack, w, args.params, args.unit)
+        meta: ResponseMeta = {**outputs.origin, "source": "surrogate"}
+        responses.save(args.out, Response(stack, w, model.freq_ghz, t, meta))
     print(f"{', '.join(map(str, written))}: {len(w):,} cells to solve")
 
 

@@ -5,6 +5,11 @@ python surrogate.py build --out surrogate.pt                    the default reci
 python surrogate.py predict --model surrogate_cal.pt --cells cells.csv --out predicted.npz
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 from argparse import Namespace
 from typing import cast
 
@@ -145,13 +150,15 @@ def train_command(args: Namespace) -> None:
     if len(data.w) < MIN_CELLS or not np.isclose(data.freq_ghz, design_ghz).any():
         needs = f"{MIN_CELLS} cells or more, at the stack's {design_ghz:g} GHz too"
         raise BadInput(f"{args.data}: needs {needs}")
+    outputs = cli.outputs([args.out], [args.data], args.seed)
     size = args.size or device.default_size()
     device.announce(size)
     device.seeded(args.seed)
     resume = Resume(args.out, cli.origin([args.data]))
     model = pretrain(data, size, resume)
-    meta = describe(model, cli.origin([args.data], args.seed), size, data.meta["source"])
-    checkpoints.save(args.out, "surrogate", meta, model.state_dict())
+    meta = describe(model, outputs.origin, size, data.meta["source"])
+    with outputs.writing():
+        checkpoints.save(args.out, "surrogate", meta, model.state_dict())
     resume.finish()
     print(f"{args.out}: {model.parameter_count():,} parameters")
 
@@ -162,13 +169,15 @@ def build_command(args: Namespace) -> None:
     stack = cell.load_stack(args.stack)
     freq_ghz = np.unique([stack.freq_ghz, *(args.freq_ghz or [])])
     cell.check_design(stack, args.stack or "--freq-ghz", freq_ghz)
+    outputs = cli.outputs([args.out], [args.stack], args.seed)
     size = args.size or device.default_size()
     device.announce(size)
     device.seeded(args.seed)
     model = CircuitSurrogate(stack, freq_ghz, SIZES[size].surrogate)
-    model.circuit.fill(layers_sa.coupling, layers_sa.loads(stack, freq_ghz))
-    meta = describe(model, cli.origin(seed=args.seed), size, "layers_sa")
-    checkpoints.save(args.out, "surrogate", meta, model.state_dict())
+    model.circuit.fill(layers_sa.coupling, layers_sa.smooth_loads(stack, freq_ghz))
+    meta = describe(model, outputs.origin, size, "layers_sa")
+    with outputs.writing():
+        checkpoints.save(args.out, "surrogate", meta, model.state_dict())
     print(f"{args.out}: {model.parameter_count():,} parameters")
 
 
@@ -176,11 +185,12 @@ def predict_command(args: Namespace) -> None:
     model = load(args.model)
     w = cells.read(args.cells, model.stack)
     responses.check_size(len(w), len(model.freq_ghz))
+    outputs = cli.outputs([args.out], [args.model, args.cells])
     device.announce()
-    origin = cli.origin([args.model, args.cells])
     t = model.predict(w)
-    data = Response(model.stack, w, model.freq_ghz, t, {**origin, "source": "surrogate"})
-    responses.save(args.out, data)
+    data = Response(model.stack, w, model.freq_ghz, t, {**outputs.origin, "source": "surrogate"})
+    with outputs.writing():
+        responses.save(args.out, data)
     print(responses.summary(args.out, data))
 
 

@@ -10,10 +10,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from tqdm import trange
 
 from common import device
 from common.errors import BadInput
+from common.progress import track
 from common.resume import Progress, Resume
 
 WARM_UP_SHARE = 0.03  # of the steps
@@ -135,17 +135,14 @@ def fit(
     if resume:
         progress = resume.load(state) or progress
 
-    bar = trange(progress.step + 1, steps + 1, desc=type(model).__name__, leave=False, disable=None)
-    for i in bar:
+    for i in track(range(progress.step + 1, steps + 1), f"training the {type(model).__name__}"):
         progress.step = i
         for rate, full_rate in zip(rates, full_rates, strict=True):
             rate.fill_(rate_share(schedule, i, steps, progress.rate_cuts) * full_rate)
         value = step()
-        if i % CHECK_EVERY == 0 or i == steps:
-            if not value.isfinite():
-                cause = f"the loss is {value.item()} by step {i}"
-                raise BadInput(f"training diverged: {cause}; try another --seed")
-            bar.set_postfix(loss=f"{value.item():.3g}", refresh=False)
+        if (i % CHECK_EVERY == 0 or i == steps) and not value.isfinite():
+            cause = f"the loss is {value.item()} by step {i}"
+            raise BadInput(f"training diverged: {cause}; try another --seed")
         if validate and (i % epoch == 0 or i == steps):
             if record_epoch(progress, validate()):
                 torch._foreach_copy_(best_weights, weights)

@@ -9,28 +9,37 @@ report scores three seeds of both priors and writes latent.png. The data set and
 made in --dir on first use. The method, from JEES 24(2), is in fss/ and docs/vae.md.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 from common import cli, device
+from common.errors import MISSED_STATUS
 from fss import dataset, pictures, report, targets
 from fss.dataset import MAX_GHZ, MIN_GHZ
-from fss.design import design_for, write_stack
+from fss.design import design_for, is_design, write_stack
 from fss.model import Prior
 from fss.targets import Band, Target
 from fss.training import Setup, load_or_train
 
-MISSED_STATUS = 3  # 1 and 2 are refusals
 REPORT_PRIORS: tuple[Prior, ...] = ("classes", "single")
 REPORT_SEEDS = 3
 
 
-def run_design(setup: Setup, target: Target, seed: int, out: Path) -> None:
+def run_design(setup: Setup, target: Target, seed: int, out: Path, source: str | None) -> None:
+    """`source` is the target's file, if it has one."""
+    paths = [out / "stack.toml", out / "design.png"]
+    outputs = cli.outputs(paths, [source], seed, presumed=paths if is_design(paths[0]) else [])
     model = load_or_train(setup, "classes", seed)
     design = design_for(model, target)
-    write_stack(out / "stack.toml", design)
-    pictures.draw_design(out / "design.png", design)
+    with outputs.writing():
+        write_stack(out / "stack.toml", design)
+        pictures.draw_design(out / "design.png", design)
     print(design.summary())
     print(f"{out}: stack.toml, design.png")
     if not design.meets_target():
@@ -38,6 +47,7 @@ def run_design(setup: Setup, target: Target, seed: int, out: Path) -> None:
 
 
 def run_report(setup: Setup, first_seed: int, out: Path) -> None:
+    outputs = cli.outputs([out / "latent.png"], presumed=[out / "latent.png"])
     data = dataset.load_or_solve(setup.folder, setup.cells, setup.origin)
     test = data.test_set()
     baseline_db = report.nearest_cell_db(data)
@@ -51,7 +61,8 @@ def run_report(setup: Setup, first_seed: int, out: Path) -> None:
                 f"solved design {score.solved_design_db:.3f}"
             )
         z_by_prior[prior] = score.z.numpy()  # of the last seed
-    pictures.draw_latent(out / "latent.png", z_by_prior, test.kind)
+    with outputs.writing():
+        pictures.draw_latent(out / "latent.png", z_by_prior, test.kind)
     print(f"{out}: latent.png")
 
 
@@ -111,7 +122,7 @@ def main() -> None:
     if args.report:
         run_report(setup, args.seed, args.out)
     else:
-        run_design(setup, target_of(args), args.seed, args.out)
+        run_design(setup, target_of(args), args.seed, args.out, args.target)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.rows import Row
 from common import cells, tables
-from common.errors import BadInput
+from common.errors import MISSED_STATUS, BadInput
 
 ROOT = Path(__file__).resolve().parents[1]
 STOPWATCH = Path(__file__).resolve().with_name("stopwatch.py")
@@ -83,6 +83,7 @@ def rows(run: Path) -> Iterator[Row]:
         for number, (name, command) in enumerate(JOBS.items()):
             if "cold" in name:
                 cache = scratch / f"cache{number}"
+            (scratch / "x.npz").unlink(missing_ok=True)  # or the job would keep a copy
             timed = subprocess.run(
                 [sys.executable, STOPWATCH, *command_line(command, run)],
                 cwd=scratch,
@@ -90,7 +91,7 @@ def rows(run: Path) -> Iterator[Row]:
                 stdout=subprocess.PIPE,
                 text=True,
             )
-            if timed.returncode:
+            if timed.returncode not in (0, MISSED_STATUS):
                 raise BadInput(f"{command} failed")
             seconds, _, peak_mib = timed.stdout.partition("\n")
             yield Row(name, float(seconds), "s")

@@ -2,12 +2,13 @@
 
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cell import Stack, stack_of
+from cell import Stack, difference, same_board, stack_of
 from common import files, tables
 from common.errors import BadInput
 from common.files import File
@@ -19,34 +20,64 @@ def leg_names(depth: int) -> list[str]:
     return [f"w{n}" for n in range(1, depth + 1)]
 
 
-def check(where: File, stack: Stack, w: NDArray) -> NDArray:
+def in_range(stack: Stack, w: NDArray) -> NDArray:
+    """Which lengths lie within the stack's range of legs. NaN does not."""
+    assert stack.cross
+    slack = 1e-6 * stack.cross.leg_max  # for lengths that were stored in float32
+    return (w >= stack.cross.leg_min - slack) & (w <= stack.cross.leg_max + slack)
+
+
+def check(where: File, stack: Stack, w: NDArray, may_be_empty: bool = False) -> NDArray:
     """w as float64, once it is known to fit the stack."""
-    if w.ndim != 2 or w.dtype.kind not in "iuf" or not 0 < len(w) <= MAX_CELLS:
+    fewest = 0 if may_be_empty else 1
+    if w.ndim != 2 or w.dtype.kind not in "iuf" or not fewest <= len(w) <= MAX_CELLS:
         wanted = f"numbers (1 to {MAX_CELLS:,} cells, layers)"
         raise BadInput(f"{where}: w must be {wanted}, not {w.dtype} {w.shape}")
     if w.shape[1] != stack.depth:
         cause = f"cells have {w.shape[1]} layers, and the stack has {stack.depth} crosses"
         raise BadInput(f"{where}: {cause}")
-    if stack.cross:
-        low = stack.cross.leg_min
-        high = stack.cross.leg_max
-        slack = 1e-6 * high  # for lengths that were stored in float32
-        inside = (w >= low - slack) & (w <= high + slack)
-        if not inside.all():
-            row, layer = np.argwhere(~inside)[0]
-            value = f"cell {row + 1} has w{layer + 1} = {w[row, layer]:g}"
-            raise BadInput(f"{where}: {value}, outside {low:g}..{high:g} {stack.unit}")
+    if stack.cross and not in_range(stack, w).all():
+        row, layer = np.argwhere(~in_range(stack, w))[0]
+        value = f"cell {row + 1} has w{layer + 1} = {w[row, layer]:g}"
+        legs = f"{stack.cross.leg_min:g}..{stack.cross.leg_max:g} {stack.unit}"
+        raise BadInput(f"{where}: {value}, outside {legs}")
     return w.astype(np.float64, copy=False)
 
 
-def read(path: File, stack: Stack) -> NDArray:
-    """The cells of an .npz file, or of the columns w1..wN of a CSV file, in the file's order."""
+def check_board(path: File, own: Stack, stack: Stack, is_named: bool) -> None:
+    """Cells may be solved on a board other than their `own`, if it is named and has their unit."""
+    if own.unit != stack.unit:
+        remedy = "give --stack for their board"
+        raise BadInput(
+            f"{path}: lengths are in {own.unit}, and the stack's in {stack.unit}; {remedy}"
+        )
+    if not is_named and not same_board(own, stack):
+        cause = f"is of another board than the default one: it has {difference(own, stack)}"
+        raise BadInput(f"{path}: {cause}; give --stack")
+
+
+def check_table(path: File, stack: Stack, w: NDArray, is_named: bool) -> None:
+    """A CSV table of results names no board. Its .npz file does, and its grid of lengths tells."""
+    with suppress(FileNotFoundError):
+        arrays, meta = files.load_arrays(Path(path).with_suffix(".npz"))
+        if "stack" in meta and arrays["w"].shape == w.shape and np.allclose(arrays["w"], w):
+            check_board(path, stack_of(path, meta), stack, is_named)
+            return
+    off_grid = ~np.isclose(w, stack.legs[stack.tokens(w)])
+    if not is_named and off_grid.mean() > 0.5:
+        cause = f"a length of {w[off_grid][0]:g} is not on the default board's grid in {stack.unit}"
+        raise BadInput(f"{path}: is a table of another board, as {cause}; give --stack")
+
+
+def read(path: File, stack: Stack, is_named: bool = True) -> NDArray:
+    """The cells of an .npz file, or of the columns w1..wN of a CSV file, in the file's order.
+
+    Unless the stack `is_named` by the user, a file of another board is refused.
+    """
     if Path(path).suffix.lower() == ".npz":
         arrays, meta = files.load_arrays(path, "w")
-        # The same cells may be solved on another board, but not in another unit.
-        unit = stack_of(path, meta).unit if "stack" in meta else stack.unit
-        if unit != stack.unit:
-            raise BadInput(f"{path}: lengths are in {unit}, and the stack's in {stack.unit}")
+        if "stack" in meta:
+            check_board(path, stack_of(path, meta), stack, is_named)
         return check(path, stack, arrays["w"])
     if Path(path).name.lower().endswith("_cst.txt"):
         remedy = "give the .npz file of these cells"
@@ -57,7 +88,10 @@ def read(path: File, stack: Stack) -> NDArray:
     if found != leg_names(stack.depth):
         cause = f"has the columns {', '.join(found)}, and the stack has {stack.depth} crosses"
         raise BadInput(f"{path}: {cause}")
-    return check(path, stack, tables.columns(path, header, rows, found))
+    w = tables.columns(path, header, rows, found)
+    if "t2" in header and "phase_deg" in header:
+        check_table(path, stack, w, is_named)
+    return check(path, stack, w)
 
 
 def uniform(stack: Stack, count: int, rng: np.random.Generator) -> NDArray:

@@ -1,7 +1,6 @@
 """What the scripts' command lines share. Only scripts import this."""
 
 import io
-import os
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
@@ -10,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from common import files
+from common import files, startup
 from common.errors import BadInput
 from common.files import File
 from common.meta import FORMAT, Origin
+from common.outputs import Outputs, is_writable, lacks_ledger
 from common.sizes import SIZES
 
 Number = TypeVar("Number", int, float)
@@ -33,12 +33,6 @@ def within(kind: type[Number], low: float, high: float) -> Callable[[str], Numbe
 
 
 FREQ_GHZ = within(float, 0.001, 10_000)
-
-
-def is_writable(folder: Path) -> bool:
-    """Whether files can be put in a folder, once it is made."""
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    return existing.is_dir() and os.access(existing, os.W_OK)
 
 
 def output_file(suffix: str, text: str) -> Path:
@@ -121,12 +115,29 @@ def origin(inputs: Iterable[File | None] = (), seed: int | None = None) -> Origi
     return meta
 
 
+def outputs(
+    paths: Iterable[File | None],
+    inputs: Iterable[File | None] = (),
+    seed: int | None = None,
+    presumed: Iterable[File] = (),
+) -> Outputs:
+    """Check the files that this command will write from `inputs`. Call it before any work.
+
+    If the first of them names this script as its writer, the others are presumed to be ours too.
+    """
+    wanted = [Path(path) for path in paths if path]
+    if wanted and lacks_ledger(wanted[0], script_name()):
+        presumed = wanted
+    return Outputs(wanted, origin(inputs, seed), presumed)
+
+
 def run(main: Callable[[], None]) -> None:
     """Run a script. Bad input, a failing disk and Ctrl-C end it with one line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # On Windows, a pipe's code page may lack the letters of a path.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        startup.end()
         main()
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
@@ -134,6 +145,5 @@ def run(main: Callable[[], None]) -> None:
     except (BadInput, MemoryError, ModuleNotFoundError) as error:
         sys.exit(f"{script_name()}: {str(error) or 'out of memory'}")
     except KeyboardInterrupt:
-        remedy = "to go on, run the same command again"
-        print(f"{script_name()}: interrupted; {remedy}", file=sys.stderr)
-        sys.exit(130)
+        startup.say_interrupted()
+        sys.exit(startup.INTERRUPTED_STATUS)

@@ -1,12 +1,13 @@
 """What is asked of decode.py, and what it answers."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cell import Stack
-from common import cells, phases, tables
+from common import cells, outputs, phases, tables
 from common.errors import BadInput
 from common.files import File
 
@@ -88,3 +89,16 @@ def leg_limits(stack: Stack, leg_min: list[float], leg_max: list[float]) -> NDAr
             raise BadInput(f"{given} leave layer {layer} no length of {grid}")
         limits.append((allowed[0], allowed[-1]))
     return np.array(limits)
+
+
+def retire_derived(table: Path, run: Path, rewritten: list[Path]) -> None:
+    """Put aside what we made from an earlier `table` file, and have not just `rewritten`."""
+    ours = outputs.read_ledger(table.parent)
+    names = [f"{table.stem}{end}" for end in (".csv", ".png", "_cst.txt", "_hfss.csv")]
+    derived = [table.with_name(name) for name in names if name in ours]
+    if table.resolve() == (run / "lut.npz").resolve():
+        derived += [run / "eval.md", run / "envelope.png"]
+    current = {path.resolve() for path in rewritten}
+    for path in derived:
+        if path.resolve() not in current:
+            outputs.retire(path)

@@ -85,6 +85,8 @@ def describe(size: str = "") -> str:
     line = f"device: {name}; {path}"
     if size == "small" == default_size() and not why_cpu:
         return f"{line}; size small (full would take longer here than small does on a CPU)"
+    if size == "smoke":
+        return f"{line}; size smoke (for tests: its networks stay untrained)"
     return f"{line}; size {size}" if size else line
 
 

@@ -1,4 +1,6 @@
-"""The one error that a script reports in a line, without a traceback."""
+"""How a script ends other than well: with a refusal in one line, or with a missed target."""
+
+MISSED_STATUS = 3  # all was written, but a target was missed; 1 and 2 are refusals
 
 
 class BadInput(ValueError):

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from tokenize import TokenError
 
 import numpy as np
@@ -83,6 +84,23 @@ def load_arrays(path: File, *needed: str) -> tuple[dict[str, NDArray], Json]:
             raise BadInput(f"{path}: {name}{index} is {array[tuple(index)]}")
     check_format(path, meta)
     return arrays, meta
+
+
+def stored_command(path: Path) -> list[str] | None:
+    """The command that the meta of an .npz, .pt or .json file names; None for any other file."""
+    try:
+        if path.suffix.lower() == ".json":
+            return list(json.loads(path.read_bytes())["command"])
+        if path.suffix.lower() == ".npz":
+            with np.load(path, allow_pickle=False) as archive:
+                return list(json.loads(str(archive["meta"]))["command"])
+        if path.suffix.lower() == ".pt":
+            import torch  # only the scripts that use it write such files
+
+            return list(json.loads(torch.load(path, "meta", weights_only=True)["meta"])["command"])
+    except (*DAMAGED, SyntaxError, TokenError, UnpicklingError):
+        pass
+    return None
 
 
 def read_text(path: File) -> str:

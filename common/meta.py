@@ -34,6 +34,7 @@ class ResponseMeta(Origin, total=False):
     # Of decode.py: the solves spent, and what to know before ordering the cells.
     solves: int
     verdict: list[str]
+    misses: int
 
 
 class BackboneSizes(TypedDict):

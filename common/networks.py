@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from cell import Stack
-from common import device
+from common import cells, device
 from common.errors import BadInput
 from common.meta import BackboneSizes, NetworkMeta, Recipe, SurrogateMeta
+from common.progress import track
 from mamba import Backbone
 
 ALL_FREQUENCIES = slice(None)
@@ -88,19 +89,21 @@ class Surrogate(Network):
         )  # the design frequency's index
 
     def cells_at_once(self, freqs: int) -> int:
-        cells = CPU_CELLS
+        count = CPU_CELLS
         if self.device.type != "cpu":
             tokens = device.tokens_at_once(self.device, self.precision(), self.stack.depth)
-            cells = tokens // (2 * self.stack.depth)
-        return cells * 8 // (7 + freqs)  # a frequency takes an eighth of a cell's memory, at most
+            count = tokens // (2 * self.stack.depth)
+        return count * 8 // (7 + freqs)  # a frequency takes an eighth of a cell's memory, at most
 
     @torch.no_grad()
     def predict(self, w: NDArray, band: slice = ALL_FREQUENCIES) -> NDArray:
         """As forward, for any number of cells, in numpy."""
+        w = cells.check("w", self.stack, np.asarray(w), may_be_empty=True)
 
         def in_parts() -> Tensor:
             parts = torch.as_tensor(w).split(self.cells_at_once(len(self.freq_ghz[band])))
-            return torch.cat([self(part.to(self.device).float(), band).cpu() for part in parts])
+            on_device = (part.to(self.device).float() for part in track(parts, "predicting"))
+            return torch.cat([self(part, band).cpu() for part in on_device])
 
         return self.finite(in_parts).numpy()
 

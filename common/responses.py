@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cell import MAX_FREQ_GHZ, Stack, stack_of
+from cell import MAX_FREQ_GHZ, Stack, difference, same_board, stack_of
 from common import cells, files
 from common.errors import BadInput
 from common.files import File
@@ -78,9 +78,19 @@ def load(path: File, expected: Stack | None = None) -> Response:
     return Response(stack, w, freq_ghz, t, cast(ResponseMeta, meta))
 
 
+def load_within(path: File, stack: Stack) -> Response:
+    """A response file of this board on any grid of legs, less the cells outside this range."""
+    data = load(path)
+    if not same_board(data.stack, stack):
+        raise BadInput(f"{path}: belongs to another stack: it has {difference(data.stack, stack)}")
+    return data.subset(np.flatnonzero(cells.in_range(stack, data.w).all(axis=1)))._replace(
+        stack=stack
+    )
+
+
 def gather(paths: Sequence[File], stack: Stack, freq_ghz: NDArray) -> Response:
     """The distinct cells of one solver's files, in order, at freq_ghz. A repeat overrules."""
-    parts = [load(path, stack) for path in paths]
+    parts = [load_within(path, stack) for path in paths]
     first_source = parts[0].meta["source"]
     t = []
     for path, part in zip(paths, parts, strict=True):

@@ -24,8 +24,10 @@ class Size:
     budget: int  # the most full-wave solves to calibrate on, by default
     decoding: str  # options of the pipeline's decode.py
     eval_effort: int  # multiplies eval.py's samples
+    cpu_seconds: float  # roughly, to train a surrogate and a generator on two cores
 
 
+UNTRAINED = "At --size smoke the networks are untrained: their own figures mean nothing."
 PAPER_BACKBONE = BackboneSizes(width=256, layers=6, state=64, head_dim=64, mlp=512)
 SMOKE_BACKBONE = BackboneSizes(width=16, layers=1, state=8, head_dim=16, mlp=16)
 SIZES = {
@@ -39,6 +41,7 @@ SIZES = {
         budget=100,
         decoding="--samples 16 --polish 10",
         eval_effort=1,
+        cpu_seconds=5,
     ),
     "small": Size(
         surrogate=BackboneSizes(width=32, layers=1, state=16, head_dim=32, mlp=64),
@@ -50,6 +53,7 @@ SIZES = {
         budget=8192,
         decoding="",
         eval_effort=32,
+        cpu_seconds=170,
     ),
     "full": Size(
         surrogate=PAPER_BACKBONE,
@@ -61,5 +65,6 @@ SIZES = {
         budget=65536,
         decoding="",
         eval_effort=32,
+        cpu_seconds=70_000,
     ),
 }

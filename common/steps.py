@@ -15,12 +15,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 import cell
-from common import files
-from common.errors import BadInput
+from common import files, runs
+from common.errors import MISSED_STATUS, BadInput
 
 ROOT = Path(__file__).resolve().parents[1]
 RECORDS = Path(".steps")
-MAX_SHOWN = 200  # characters of a command
 
 
 def quoted(words: list[str]) -> str:
@@ -39,7 +38,8 @@ def working_in(folder: Path) -> Iterator[None]:
         raise BadInput(f"{folder}: another pipeline is running there; {remedy}") from error
     with lock, chdir(folder):
         for half_written in [*Path().glob(".*.part"), *RECORDS.glob(".*.part")]:
-            half_written.unlink()  # left by a run that was killed
+            if half_written.is_file():  # left by a run that was killed
+                half_written.unlink()
         yield
 
 
@@ -50,10 +50,11 @@ def code_digest() -> str:
     return hashlib.sha256("".join(map(files.digest, sources)).encode()).hexdigest()[:16]
 
 
-def run(command: str, *more: str, also: str = "") -> None:
+def run(command: str, *more: str, also: str = "", unfinishes: bool = True) -> None:
     """Run a script, unless its record shows that its code, words and files are as they were.
 
     `more` are words that may hold spaces. `also` lists files that it uses without naming them.
+    If it has to run and `unfinishes` the run, the folder says so from then on.
     """
     script, *words = [*command.split(), *more]
     options = dict(pairwise(words))
@@ -69,12 +70,12 @@ def run(command: str, *more: str, also: str = "") -> None:
 
     record = RECORDS / f"{options['--out']}.json"
     shown = quoted([script, *words])
-    if len(shown) >= MAX_SHOWN:
-        shown = f"{shown[: MAX_SHOWN - 10]} ..."
     if record.exists() and record.read_text(errors="replace") == state():
         print(f"unchanged: {shown}")
         return
     print(f"\n$ python {shown}", flush=True)
+    if unfinishes:
+        runs.mark_unfinished(Path())
     start = time.perf_counter()
     run_in_this_process(script, words)
     files.write_text(record, state())
@@ -87,5 +88,8 @@ def run_in_this_process(script: str, words: list[str]) -> None:
     sys.argv = [script, *words]
     try:
         runpy.run_path(str(ROOT / script), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code != MISSED_STATUS:  # which the pipeline reports at its end
+            raise
     finally:
         sys.argv = typed

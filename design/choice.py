@@ -1,13 +1,15 @@
 """From each target's ranked samples to its best verified designs."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import trange
 
 from common import phases
 from common.designs import Designs, Targets
+from common.progress import track
 from design import rankings
 from design.band_table import band_table
 from design.polish import Polish, verify
@@ -85,18 +87,22 @@ def table(
 
 def one_by_one(
     verifier: Verifier,
-    ranked: NDArray,
+    ranked_for: Callable[[Targets], NDArray],
     targets: Targets,
     ranking: Ranking,
     polish: Polish,
     each: int,
 ) -> Designs:
-    """Up to `each` designs for every target, which searches on its own."""
+    """Up to `each` designs for every target, from samples (1, sample, layer) of its own.
+
+    Each starts from the same random state, so its designs do not depend on the other targets.
+    """
     parts = []
     rows = []
-    for n in trange(len(ranked), desc="targets", leave=False, disable=None, delay=2):
+    for n in track(range(len(targets.t2)), "targets"):
         target = targets.subset([n])
-        pool = verify(verifier, worth_verifying(ranked[[n]], ranking), target.phase_deg, polish)
+        w = worth_verifying(ranked_for(target), ranking)
+        pool = verify(verifier, w, target.phase_deg, deepcopy(polish))
         parts.append(best(verifier, pool, target, ranking, each))
         rows += [n] * len(parts[-1].w)
     w = np.concatenate([part.w for part in parts])

@@ -1,7 +1,6 @@
 """Figures of merit beyond efficiency: over a band, and under errors of fabrication."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,9 @@ from numpy.typing import NDArray
 
 import cell
 import mom
-from cell import Slab, Stack
+from cell import Stack
 from common.errors import BadInput
+from design.tolerances import Deviation, as_made
 from design.verifier import Verifier
 
 Spectra = Callable[[NDArray, NDArray], NDArray]  # w (cell, layer), freq_ghz -> t (cell, freq)
@@ -25,6 +25,8 @@ GOES_BY = {
 }
 # The default half width of the band, as a share of the design frequency, and its points.
 BANDS = {"bandwidth": (0.1, 41), "worst": (0.025, 11), "delay": (0.025, 11), "relative": (0.025, 5)}
+ETCH_MIL = 0.5
+EPS_PERCENT = 1.0
 EDGE_DB = 1.0  # of the bandwidth
 
 
@@ -44,11 +46,17 @@ def checked_ranking(
     verifier: Verifier,
     name: str,
     edges_ghz: list[float] | None,
-    etch_mil: float,
-    eps_percent: float,
+    etch_mil: float | None,
+    eps_percent: float | None,
 ) -> Ranking:
     """The ranking that decode.py's options ask for, once it is known to suit the run."""
     stack = verifier.stack
+    if edges_ghz and name not in BANDS:
+        raise BadInput(f"--band-ghz needs a --rank over the band: {', '.join(BANDS)}")
+    if name != "robust" and (etch_mil is not None or eps_percent is not None):
+        raise BadInput("--etch-mil and --eps-percent need --rank robust")
+    etch_mil = ETCH_MIL if etch_mil is None else etch_mil
+    eps_percent = EPS_PERCENT if eps_percent is None else eps_percent
     half, points = BANDS.get(name, BANDS["worst"])
     low, high = edges_ghz or (stack.freq_ghz * (1 - half), stack.freq_ghz * (1 + half))
     if not low <= stack.freq_ghz <= high or low == high:
@@ -57,7 +65,7 @@ def checked_ranking(
     band_ghz = np.unique(np.round([*np.linspace(low, high, points), stack.freq_ghz], 9))
     if name in BANDS:
         cell.check_design(stack, "--band-ghz", band_ghz)
-        if verifier.is_outside and not verifier.surrogate_covers(band_ghz):
+        if verifier.matched and not verifier.surrogate_covers(band_ghz):
             needs = f"{low:g} to {high:g} GHz in steps of 2%"
             raise BadInput(f"your solver's results do not cover {needs}")
     assert stack.cross
@@ -68,22 +76,10 @@ def checked_ranking(
     return Ranking(name, band_ghz, centre, etch, eps_percent / 100)
 
 
-def as_made(stack: Stack, w: NDArray, wider: float, eps_gain: float) -> tuple[Stack, NDArray]:
-    """The board and cells with all copper `wider` (in the stack's unit), and eps_r times a gain."""
-    assert stack.cross
-    cross = replace(stack.cross, trace=stack.cross.trace + wider, gap=stack.cross.gap - wider)
-    layers = list(stack.layers)
-    for n, layer in enumerate(layers):
-        if isinstance(layer, Slab):
-            layers[n] = replace(layer, eps_r=layer.eps_r * eps_gain)
-    legs = np.where(w > 0, np.maximum(w + wider, 0), 0)  # a missing cap stays missing
-    return replace(stack, cross=cross, layers=tuple(layers)), legs
-
-
 def fabrication_figures(stack: Stack, w: NDArray, etch: float, eps_share: float) -> Columns:
     """More copper and more permittivity both lower every resonance, so two boards are the worst."""
     nominal = mom.transmission(stack, w)
-    boards = [as_made(stack, w, sign * etch, 1 + sign * eps_share) for sign in (-1, 1)]
+    boards = [as_made(stack, w, Deviation(sign * etch, 1 + sign * eps_share)) for sign in (-1, 1)]
     t = np.array([mom.transmission(board, legs) for board, legs in boards])  # (board, cell)
     shift_deg = np.abs(np.angle(t / nominal, deg=True))
     change_t2 = np.abs(np.abs(t) ** 2 - np.abs(nominal) ** 2)

@@ -12,6 +12,7 @@ from common.designs import Designs
 from common.meta import Origin, ResponseMeta
 from common.phases import TOLERANCE_DEG
 from common.responses import Response
+from common.sizes import UNTRAINED
 from design import rankings
 from design.choice import Table
 from design.rankings import Columns, Ranking
@@ -22,6 +23,7 @@ class Report(NamedTuple):
     designs: Designs
     columns: Columns  # of the printout and of the .csv file
     verdict: list[str]  # what to know before ordering these cells
+    misses: int  # designs that do not meet their target
 
 
 def verdict(stack: Stack, designs: Designs, columns: Columns, causes: list[str]) -> list[str]:
@@ -39,7 +41,7 @@ def verdict(stack: Stack, designs: Designs, columns: Columns, causes: list[str])
     missed_deg = np.unique(designs.targets.phase_deg[np.array(causes) != ""])
     if len(missed_deg):
         listed = ", ".join(f"{phase:g}" for phase in missed_deg)
-        lines.append(f"cannot be met, so the nearest cell is given: {listed} deg")
+        lines.append(f"not found, so the nearest cell is given: {listed} deg")
     return lines
 
 
@@ -51,11 +53,16 @@ def assess(verifier: Verifier, designs: Designs, ranking: Ranking, best_t2: floa
     columns = designs.columns()
     columns |= rankings.figures(ranking, verifier.stack, verifier.spectra, designs.w)
     notes = causes
-    if verifier.is_outside:
+    if verifier.matched:
         notes = [f"{cause}; predicted by {verifier.name}".removeprefix("; ") for cause in causes]
     if any(notes):
         columns["note"] = np.array(notes)
-    return Report(designs, columns, verdict(verifier.stack, designs, columns, causes))
+    lines = verdict(verifier.stack, designs, columns, causes)
+    if verifier.matched:
+        lines += verifier.matched.trust_lines()
+    if verifier.model.meta["size"] == "smoke":
+        lines.append(UNTRAINED)
+    return Report(designs, columns, lines, sum(map(bool, causes)))
 
 
 def show(report: Report, table: Table | None) -> None:
@@ -74,35 +81,31 @@ def show(report: Report, table: Table | None) -> None:
 
 def write(
     out: Path, report: Report, table: Table | None, verifier: Verifier, origin: Origin
-) -> list[Path]:
+) -> None:
     """Write the designs as the response file `out`, and as a .csv file beside it."""
     meta: ResponseMeta = {
         **origin,
-        "source": "surrogate" if verifier.is_outside else "fullwave",
+        "source": "surrogate" if verifier.matched else "fullwave",
         "solves": verifier.solves,
         "verdict": report.verdict,
+        "misses": report.misses,
     }
     designs = report.designs
     more: dict[str, NDArray] = {"target_deg": designs.targets.phase_deg}
     if table:
         more |= {"pool_w": table.pool.w, "pool_t": table.pool.t}
         more |= {"own_w": table.own.w, "own_t": table.own.t}
-    responses.save(
-        out, Response.at_design_frequency(verifier.stack, designs.w, designs.t, meta), **more
-    )
     tables.write_columns(out.with_suffix(".csv"), report.columns)
-    return [out, out.with_suffix(".csv")]
+    data = Response.at_design_frequency(verifier.stack, designs.w, designs.t, meta)
+    responses.save(out, data, **more)
 
 
 def draw(
     path: Path, designs: Designs, table: Table | None, verifier: Verifier, ranking: Ranking
-) -> list[Path]:
-    """Write the picture that goes with the request, if there is one."""
+) -> None:
+    """The designs' spectra if they were ranked over a band, and otherwise the table's envelope."""
     if ranking.over_band:
         spectra = {verifier.name: verifier.spectra(designs.w, ranking.band_ghz)}
         plots.spectra(path, ranking.band_ghz, spectra, designs.w)
     elif table:
         plots.envelope(path, {"generator's own": table.own.t, "final": designs.t}, verifier.name)
-    else:
-        return []
-    return [path]

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from tqdm import trange
 
 from cell import Stack
 from common import cells
 from common.phases import SECTORS, Label, ranks, sector
+from common.progress import track
 
 KEEP = 200  # cells of each group, by default
 MAX_ROUNDS = 30
@@ -103,7 +103,7 @@ def evolve(
     rows = cells.distinct(w)
     found = Found(w[rows], label(w[rows]) if t is None else t[rows])
     rounds = min(MAX_ROUNDS, labels // MIN_ROUND)
-    for _ in trange(rounds, desc="search", leave=False, disable=None, delay=1):
+    for _ in track(range(rounds), "search"):
         grades = grade(found.t)
         places = grades.places()
         kept = places < keep
@@ -148,7 +148,7 @@ def efficient_cells(
     bar_t2 = np.zeros(SECTORS)
     stages_at_floor = 0
     stages = STAGES_PER_LAYER * stack.depth
-    for _ in trange(stages, desc="sample", leave=False, disable=None, delay=1):
+    for _ in track(range(stages), "sample"):
         sectors = sector(walkers.t)
         t2 = np.abs(walkers.t) ** 2
         for s in np.unique(sectors):

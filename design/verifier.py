@@ -1,32 +1,51 @@
-"""The truth for a run: our solver, unless its surrogate was calibrated on the user's own."""
+"""The truth for a run: our solver, matched to the user's own if the run was calibrated on that."""
+
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 import mom
+from common import responses
+from common.errors import BadInput
 from common.networks import Surrogate
+from common.responses import Response
 
 MAX_RELATIVE_STEP = 0.02  # between a surrogate's frequencies, if it is to be interpolated
+
+
+def users_results(model: Surrogate, folder: Path) -> Response:
+    """What the user's solver gave for this surrogate, from the run's folder or where it was."""
+    paths = []
+    for name in model.meta.get("data", {}):
+        found = [path for path in (folder / Path(name).name, Path(name)) if path.is_file()]
+        if found and responses.load(found[0]).meta["source"] == "outside":
+            paths.append(found[0])
+    if not paths:
+        names = ", ".join(model.meta.get("data", {}))
+        raise BadInput(f"{folder}: lacks your solver's results, which were among {names}")
+    return responses.gather(paths, model.stack, model.freq_ghz)
 
 
 class Verifier:
     """Answers at the design frequency or over a band, and counts the solves of the first kind."""
 
-    def __init__(self, model: Surrogate) -> None:
+    def __init__(self, model: Surrogate, folder: Path) -> None:
         self.model = model
         self.stack = model.stack
-        self.is_outside = model.meta["source"] == "outside"
-        self.name = "the full-wave solver"
-        if self.is_outside:
-            self.name = "the surrogate calibrated on your solver"
         self.solves = 0
+        self.name = "the full-wave solver"
+        self.matched = None
+        if model.meta["source"] == "outside":
+            from design.matching import MatchedSolver  # brings in the default recipe
+
+            self.name = "our solver, matched to your solver"
+            self.matched = MatchedSolver(model, users_results(model, folder))
 
     def label(self, w: NDArray) -> NDArray:
         """t (cell,) at the design frequency."""
-        if self.is_outside:
-            return self.model.label(w)
         self.solves += len(w)
-        return mom.transmission(self.stack, w)
+        return self.spectra(w, np.array([self.stack.freq_ghz]))[:, 0]
 
     def surrogate_covers(self, band_ghz: NDArray) -> bool:
         freq_ghz = self.model.freq_ghz
@@ -36,10 +55,9 @@ class Verifier:
 
     def spectra(self, w: NDArray, band_ghz: NDArray) -> NDArray:
         """t (cell, freq) over a band."""
-        if self.is_outside:
-            return self.quick_spectra(w, band_ghz)
-        t, _ = mom.solve(self.stack, w, band_ghz)
-        return t
+        if self.matched:
+            return self.matched.spectra(w, band_ghz)
+        return mom.solve(self.stack, w, band_ghz).t
 
     def quick_spectra(self, w: NDArray, band_ghz: NDArray) -> NDArray:
         """The same from a broadband surrogate, if the run has one."""

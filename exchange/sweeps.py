@@ -13,6 +13,7 @@ STEM_hfss.csv is an Optimetrics table, with a run number and units:
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
@@ -73,3 +74,35 @@ def write(
     write_cst(cst, names, lengths)
     write_hfss(hfss, names, lengths, unit)
     return [cst, hfss]
+
+
+def naming_of(stem: File) -> tuple[list[str], str]:
+    """The parameters' names and the unit of sweep files that `write` made."""
+    _, hfss = paths(stem)
+    header, first_run, *_ = [*files.read_text(hfss).splitlines(), "", ""]
+    unit = first_run.rpartition(",")[2].lstrip("0123456789.")
+    if not header.startswith("*,") or unit not in MM_PER_UNIT:
+        raise BadInput(
+            f"{hfss}: is not as it was written, so it cannot follow its table; remove it"
+        )
+    return header.split(",")[1:], unit
+
+
+class Sweep(NamedTuple):
+    stem: File
+    params: list[str] | None
+    unit: str | None
+
+
+def to_write(asked: Sweep | None, out: Path | None) -> list[Sweep]:
+    """The sweeps asked for, and those that lie beside the table `out` and must follow it."""
+    wanted = [asked] if asked else []
+    if out is None or not out.exists():
+        return wanted
+    stem = out.with_suffix("")
+    if asked and Path(asked.stem).resolve() == stem.resolve():
+        return wanted
+    cst, hfss = paths(stem)
+    if cst.exists() and hfss.exists():
+        wanted.append(Sweep(stem, *naming_of(stem)))
+    return wanted

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from tqdm import trange
 
 import mom
-from common import files
+from common import files, outputs
 from common.meta import Origin
+from common.progress import track
 from fss import shapes
 from fss.shapes import BARS, CLASSES, DIMENSIONS, NO_BARS, Shape
 
@@ -84,7 +84,9 @@ def load_or_solve(folder: Path, cells: int, origin: Origin) -> DataSet:
     if path.exists():
         arrays, _ = files.load_arrays(path, "r")
         r = list(arrays["r"])
-    for n in trange(len(r), cells, desc="data set", leave=False, disable=None):
+    if len(r) < cells:
+        outputs.check_folder(folder)
+    for n in track(range(len(r), cells), "data set"):
         r.append(solve(Shape(kind[n], u[n])).r)
         done = len(r)
         if done % SAVE_EVERY == 0 or done == cells:

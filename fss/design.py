@@ -1,6 +1,7 @@
 """A design: the solver's choice among the swarms' shapes, its verdict and its stack file."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import tomli_w
 
@@ -48,3 +49,8 @@ def write_stack(path: File, design: Design) -> None:
     comment = "".join(f"# {line}\n" for line in design.summary().splitlines())
     stack = shapes.stack_of(design.shape)
     files.write_text(path, comment + tomli_w.dumps(stack.as_dict()))
+
+
+def is_design(path: Path) -> bool:
+    """Whether a stack file is one of write_stack's, by the verdict in its comment."""
+    return path.is_file() and b"met: by the solver" in path.read_bytes()[:500]

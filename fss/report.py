@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
 
+from common.progress import track
 from fss import dataset, swarm
 from fss.dataset import FREQ_GHZ, DataSet, decibels
 from fss.model import VAE
@@ -35,7 +35,7 @@ def score(model: VAE, test: DataSet) -> Score:
     reconstructed_db = model.predict_db(z, freq_ghz)
 
     designed_r = []
-    for db in tqdm(test_db, leave=False, disable=None):
+    for db in track(list(test_db), "test cells"):
         first_choice = swarm.search(model, Curve(freq_ghz, db))[0]
         designed_r.append(dataset.solve(first_choice).r)
     designed_db = decibels(np.array(designed_r))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import train
-from common import checkpoints, device
+from common import checkpoints, device, outputs
 from common.meta import Origin
 from common.optimisers import Muon, adamw
 from common.resume import Resume
@@ -63,6 +63,7 @@ def load_or_train(setup: Setup, prior: Prior, seed: int) -> VAE:
     model = VAE(prior)
     path = setup.folder / f"{prior}_{setup.cells}_{setup.steps}_{seed}.pt"
     if not path.exists():
+        outputs.check_folder(setup.folder)
         data = dataset.load_or_solve(setup.folder, setup.cells, setup.origin)
         resume = Resume(path, job={})  # the file's name says all that defines the job
         fit(model, data.training_set(), setup.steps, resume)

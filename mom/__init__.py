@@ -27,13 +27,24 @@ Impedances are in units of eta0, and admittances of 1 / eta0.
 """
 
 from mom.lines import ETA0_OHM
-from mom.solver import Coefficients, Scattering, affordable, scatter, solve, transmission
+from mom.solver import (
+    Coefficients,
+    Scattering,
+    affordable,
+    cells_per_second,
+    estimated_seconds,
+    scatter,
+    solve,
+    transmission,
+)
 
 __all__ = [
     "ETA0_OHM",
     "Coefficients",
     "Scattering",
     "affordable",
+    "cells_per_second",
+    "estimated_seconds",
     "scatter",
     "solve",
     "transmission",

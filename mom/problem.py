@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from cell import Stack, cross_rects
+from common.progress import track
 from mom import cache, cascade, lines
 from mom.admittance import mode_impedances, sheet_admittance
 from mom.cascade import Outgoing, Spacer
@@ -100,7 +100,7 @@ class Shunt:
     def admittances(self, lengths: NDArray) -> Shared:
         """Y_sheet of each cell, from its length (cell,)."""
         distinct, index = np.unique(lengths, return_inverse=True)
-        progress = tqdm(distinct.tolist(), self.label, leave=False, disable=None, delay=1)
+        progress = track(distinct.tolist(), self.label)
         return Shared(np.array([self.admittance(length) for length in progress]), index)
 
 

@@ -8,17 +8,19 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import ThreadpoolController
-from tqdm import tqdm
 
-from cell import Sheet, Stack
+from cell import Sheet, Stack, check_frequencies, check_stack, quantity
+from common import cells, responses
 from common.errors import BadInput
+from common.progress import Progress
 from mom.cascade import Outgoing
 from mom.harmonics import EVEN, NO_MIRROR, ODD
 from mom.mesh import pattern
-from mom.modes import estimated_count, wave_of
+from mom.modes import check_count, estimated_count, wave_of
 from mom.problem import Excitation, Problem, slices
 
 MAX_LENGTHS = 20_000  # different ones in a call: each needs its own tables
+MAX_THETA_DEG = 89.9
 ZERO_FIELD = 1e-12  # of the unit incident E: rounding
 
 # The cost model of `affordable`, for one core with the tables in memory.
@@ -27,6 +29,10 @@ FAST_MODES = 32
 MODES_EXPONENT = 2.8  # beyond that, nearly the cube of a dense solve
 FAST_DEPTH = 5  # the middle sheet and two shared ones on each side: one solve a cell
 SOLVES_PER_FURTHER_SHEET = 2
+SOLVES_PER_STATE = 4
+KINDS_OF_SHEET = 2  # on a face, and buried
+TABLE_SECONDS = 0.03  # for a board of FAST_TABLE_RATE cells a second or more
+FAST_TABLE_RATE = 5000
 
 
 class Coefficients(NamedTuple):
@@ -127,6 +133,13 @@ def thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def check_wave(theta_deg: float, phi_deg: float, pol: str, refine: int) -> None:
+    quantity(float(theta_deg), "the call", "theta_deg", 0, MAX_THETA_DEG)
+    quantity(float(phi_deg), "the call", "phi_deg", -360, 360)
+    if pol not in ("te", "tm") or refine not in (0, 1, 2):
+        raise BadInput(f"the call: pol = {pol!r} must be te or tm, and refine = {refine} 0, 1 or 2")
+
+
 def scatter(
     stack: Stack,
     w: ArrayLike,
@@ -144,11 +157,11 @@ def scatter(
     finer and takes more harmonics and modes. With disk_cache=False no table is read from disk or
     written to it, which suits shapes that never recur.
     """
-    w = np.asarray(w, float)
-    freq_ghz = np.ravel(freq_ghz).astype(float)
-    if w.shape[1:] != (stack.depth,) or pol not in ("te", "tm") or not 0 <= theta_deg < 90:
-        need = f"w (cell, {stack.depth}), te or tm, theta in [0, 90)"
-        raise BadInput(f"need {need}, not {w.shape}, {pol}, {theta_deg}")
+    check_stack(stack)
+    w = cells.check("w", stack, np.asarray(w, float), may_be_empty=True)
+    freq_ghz = check_frequencies(freq_ghz)
+    responses.check_size(len(w), len(freq_ghz))
+    check_wave(theta_deg, phi_deg, pol, refine)
     distinct_lengths = len(np.unique(w))
     if distinct_lengths > MAX_LENGTHS:
         limit = f"over the limit of {MAX_LENGTHS:,}; round them"
@@ -167,7 +180,7 @@ def scatter(
         lobes=np.zeros(shape),
     )
     solves = len(w) * len(freq_ghz)
-    bar = tqdm(total=solves, desc="full wave", leave=False, disable=None, delay=2, unit_scale=True)
+    bar = Progress("full wave", solves)
     # The matrices are small, and on them numpy's and scipy's own threads only hinder each other.
     with bar, thread_pools().limit(limits=1, user_api="blas"):
         # The highest frequency goes first: if any is refused, it is that one.
@@ -175,10 +188,10 @@ def scatter(
             wave = wave_of(stack, float(freq_ghz[f]), incidence.sines, refine)
             for part in parts:
                 problem = Problem(stack, wave, part, refine, disk_cache)
-                for cells in slices(len(w), problem.chunk_size(distinct_lengths)):
-                    waves = problem.solve(sheet_lengths(stack, w[cells]))
-                    add_waves(total, (cells, f), waves, problem, incidence)
-                    bar.update(len(w[cells]) / len(parts))
+                for chunk in slices(len(w), problem.chunk_size(distinct_lengths)):
+                    waves = problem.solve(sheet_lengths(stack, w[chunk]))
+                    add_waves(total, (chunk, f), waves, problem, incidence)
+                    bar.advance(len(w[chunk]) / len(parts))
     return total
 
 
@@ -203,10 +216,30 @@ def transmission(stack: Stack, w: NDArray) -> NDArray:
     return solve(stack, w, [stack.freq_ghz]).t[:, 0]
 
 
-def affordable(stack: Stack, seconds: float) -> int:
-    """Roughly how many cells a core solves in that time: counted, not timed, so runs repeat."""
-    wave = wave_of(stack, stack.freq_ghz, sines=np.zeros(2), refine=0)
-    modes = estimated_count(stack.period, wave, (EVEN, ODD))
+def cells_per_second(stack: Stack, freq_ghz: float, theta_deg: float = 0, refine: int = 0) -> float:
+    """Roughly, on one core with the tables in memory. Refuses a stack that needs too many modes."""
+    incidence = incidence_of(theta_deg, 0, "te")
+    wave = wave_of(stack, freq_ghz, incidence.sines, refine)
+    parity = excitations(stack, incidence)[0].parity
+    check_count(stack, wave, parity)
+    modes = estimated_count(stack.period, wave, parity)
     cost_per_solve = max(1, modes / FAST_MODES) ** MODES_EXPONENT
     solves_per_cell = 1 + SOLVES_PER_FURTHER_SHEET * max(0, stack.depth - FAST_DEPTH)
-    return int(seconds * CELLS_PER_SECOND / cost_per_solve / solves_per_cell)
+    return CELLS_PER_SECOND / cost_per_solve / solves_per_cell
+
+
+def affordable(stack: Stack, seconds: float) -> int:
+    """Roughly how many cells a core solves in that time: counted, not timed, so runs repeat."""
+    return int(seconds * cells_per_second(stack, stack.freq_ghz))
+
+
+def estimated_seconds(
+    stack: Stack, w: NDArray, freq_ghz: NDArray, theta_deg: float = 0, refine: int = 0
+) -> float:
+    """Roughly how long a core takes over the cells w (cell, layer), if no table is cached."""
+    rate = cells_per_second(stack, freq_ghz.max(), theta_deg, refine)
+    # Each distinct length of a sheet needs a table, and each distinct outer pair of a side a state.
+    tables = min(KINDS_OF_SHEET * len(np.unique(w)), w.size)
+    table_seconds = TABLE_SECONDS * max(1, FAST_TABLE_RATE / rate) ** 0.5 * 4**refine
+    states = 2 * min(len(w), len(np.unique(w)) ** 2)
+    return (len(w) + SOLVES_PER_STATE * states) * len(freq_ghz) / rate + tables * table_seconds

@@ -47,9 +47,15 @@ def run(tmp_path_factory, cache):
 def call(monkeypatch, capsys):
     """Run a script in this process, which spares importing torch, and return what it printed."""
 
-    def call(name, *args):
+    def call(name, *args, status=0):
+        """`status` 3 is a missed target, and None takes that or 0."""
         monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
-        runpy.run_path(str(ROOT / name), run_name="__main__")
+        try:
+            runpy.run_path(str(ROOT / name), run_name="__main__")
+            assert not status, "no target was missed"
+        except SystemExit as stop:
+            if stop.code != 3 or status == 0:
+                raise
         return capsys.readouterr().out
 
     return call

@@ -97,7 +97,7 @@ def type_in(desk, call, monkeypatch, capsys):
                 bench.main()
                 printed = capsys.readouterr().out
             else:
-                printed = call(script, *words, *SMALLER.get(script, "").split())
+                printed = call(script, *words, *SMALLER.get(script, "").split(), status=None)
         except (
             SystemExit
         ) as stop:  # the pipeline waits for CST, or an untrained VAE misses its target

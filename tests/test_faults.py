@@ -32,6 +32,7 @@ STEPS = [
     "decode",
     "eval",
 ]
+MISSED = 3  # two layers do not cover 360 degrees
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
 
 # Children are forked from a process that has imported everything, where the system can.
@@ -105,7 +106,7 @@ def limit(kind, size):
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     status, printed, errors = finish(folder := tmp_path_factory.mktemp("faults") / "whole")
-    assert status == 0 and redone(printed) == STEPS, errors
+    assert status == MISSED and redone(printed) == STEPS, errors
     return folder
 
 
@@ -115,7 +116,11 @@ def copy(whole, tmp_path):
 
 
 def test_killed_at_twenty_moments(whole, tmp_path):
-    files = [path for path in whole.rglob("*.*") if path.is_file() and path.name != "board.toml"]
+    files = [
+        path
+        for path in whole.rglob("*.*")
+        if path.is_file() and path.name not in ("board.toml", ".metamamba")
+    ]
     moments, folder, finished = (
         sorted(files, key=lambda path: path.stat().st_mtime_ns)[:20],
         tmp_path / "killed",
@@ -129,7 +134,7 @@ def test_killed_at_twenty_moments(whole, tmp_path):
         assert not (folder / moment.relative_to(whole)).exists()
         for path in folder.glob("[a-z]*.npz"):
             assert np.array_equal(responses.load(path).t, responses.load(whole / path.name).t)
-    assert finish(folder)[0] == 0 and not list(folder.rglob("*.part"))
+    assert finish(folder)[0] == MISSED and not list(folder.rglob("*.part"))
     assert (folder / "lut.csv").read_text() == (whole / "lut.csv").read_text()
 
 
@@ -170,7 +175,7 @@ def test_a_full_disk_does_not_mix_two_lenses(copy):
     assert finish(copy, lens + "20")[0] == 0
     before = visible(copy / "lens")
     assert finish(copy, lens + "30", partial(quiet_and_full, 100_000))[0] == 1
-    assert visible(copy / "lens") == before and len(list((copy / "lens").iterdir())) == 8
+    assert visible(copy / "lens") == before and len(list((copy / "lens").glob("[a-z]*"))) == 8
 
 
 def own_cache(folder):
@@ -187,7 +192,7 @@ def test_two_runs_share_a_cache_that_is_then_damaged(whole, tmp_path):
         path.write_bytes(
             [b"", data[:-99], data[:999] + bytes(8) + data[1007:], b"w1,w2\n1,2"][n % 4]
         )
-    assert len(tables) == 20 and finish(tmp_path / "c", prepare=prepare)[0] == 0
+    assert len(tables) == 20 and finish(tmp_path / "c", prepare=prepare)[0] == MISSED
     assert {(tmp_path / name / "lut.csv").read_text() for name in "abc"} == {
         (whole / "lut.csv").read_text()
     }
@@ -219,7 +224,7 @@ def test_exactly_the_steps_that_depend_on_a_change_are_redone(whole, copy, optio
     for name in damaged.split():
         (copy / name).write_bytes(b"\xfftruncated")
     status, printed, errors = finish(copy, f"{PIPELINE} --stack '{whole / 'board.toml'}' {options}")
-    assert status == 0 and redone(printed) == steps, errors
+    assert status == MISSED and redone(printed) == steps, errors
     assert options or (copy / "lut.csv").read_text() == (whole / "lut.csv").read_text()
 
 

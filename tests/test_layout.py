@@ -67,7 +67,10 @@ def simulate(path, w, detuning):
 
 def step(command):
     sys.argv = command.split()
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as stop:
+        assert stop.code == 3, stop.code  # the chain does not cover 360 degrees
 
 simulate("coarse.npz", cells.uniform(stack, 500, np.random.default_rng(0)), 0)
 step("surrogate.py train --data coarse.npz --size smoke --out surrogate.pt")

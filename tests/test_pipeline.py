@@ -14,6 +14,7 @@ import surrogate
 from cell import PAPER
 from common import cells, device, files, phases, responses
 from design import rankings
+from design.tolerances import Deviation, as_made
 from exchange import touchstone
 
 # The best |T|^2 within half a degree of 0, 30, ... 330 degrees among all 81^5 cells,
@@ -92,9 +93,9 @@ def test_one_phase_within_limits(run, call, tmp_path):
 
 
 def test_an_impossible_target_gets_the_nearest_cell(run, call):
-    printed = call("decode.py", "--dir", run, "--phase", 50, "--t2", 0.97)
+    printed = call("decode.py", "--dir", run, "--phase", 50, "--t2", 0.97, status=3)
     w = np.array([printed.splitlines()[1].split()[1:6]], float)
-    assert "cannot be met" in printed and 0.75 < abs(solved(w)) ** 2 < 0.97
+    assert "not found" in printed and 0.75 < abs(solved(w)) ** 2 < 0.97
 
 
 def test_raw_samples_and_prediction(run, call, tmp_path):
@@ -126,8 +127,6 @@ def test_raw_samples_and_prediction(run, call, tmp_path):
         ("decode.py --dir . --table --leg-min 40", "lut.npz exists"),
         ("decode.py --dir . --phase 0 --leg-min 0.2 --unit mm", "only for --sweeps"),
         ("decode.py --dir . --table --raw", "--raw needs --out"),
-        ("decode.py --dir . --phase 0 --out mine.npz", "would overwrite mine.csv"),
-        ("decode.py --dir . --targets lut.csv --out lut.npz", "would overwrite lut.csv"),
         ("eval.py --dir . --out lut.csv", "must end in .md"),
         ("ingest.py mine.csv --out mine.csv", "must end in .npz"),
         ("fullwave.py --cells test.npz --out ./test.npz", "named twice"),
@@ -162,8 +161,8 @@ def test_an_unfit_output_is_refused_before_any_work(
 
 def test_the_unverified_table_is_the_surrogates_best_sample(run, call, tmp_path):
     common = ["--dir", run, "--table", "--samples", 16, "--out"]
-    call("decode.py", *common, tmp_path / "x.npz", "--unverified")
-    call("decode.py", *common, tmp_path / "y.npz", "--polish", 0)
+    call("decode.py", *common, tmp_path / "x.npz", "--unverified", status=None)
+    call("decode.py", *common, tmp_path / "y.npz", "--polish", 0, status=None)
     rows, w = read(tmp_path / "x.csv")
     assert np.array_equal(w, files.load_arrays(tmp_path / "y.npz")[0]["own_w"])
     predicted = surrogate.load(run / "surrogate_cal.pt").label(w)
@@ -173,7 +172,7 @@ def test_the_unverified_table_is_the_surrogates_best_sample(run, call, tmp_path)
 
 def test_unverified_designs_differ_and_say_what_they_miss(run, call, tmp_path):
     options = ["--phase", 50, "--t2", 0.97, "--top-k", 2, "--unverified"]
-    call("decode.py", "--dir", run, *options, "--out", tmp_path / "x.npz")
+    call("decode.py", "--dir", run, *options, "--out", tmp_path / "x.npz", status=3)
     rows, w = read(tmp_path / "x.csv")
     assert len(np.unique(w, axis=0)) == 5 and all("missed" in note for note in rows["note"])
 
@@ -207,7 +206,7 @@ def test_robust_designs_move_less(run, call, tmp_path):
         call("decode.py", *common, "--rank", ranking)
         rows, w = read(tmp_path / "x.csv")
         boards = [
-            rankings.as_made(PAPER, w, etch, eps) for etch in (-0.5, 0.5) for eps in (0.99, 1.01)
+            as_made(PAPER, w, Deviation(etch, eps)) for etch in (-0.5, 0.5) for eps in (0.99, 1.01)
         ]
         spreads.append(
             max(
@@ -274,6 +273,7 @@ def test_full_evaluation_has_every_baseline(call, tmp_path):
         tmp_path / "board.toml",
         "--dir",
         run := tmp_path / "run",
+        status=3,
     )
     call("eval.py", "--dir", run, "--out", tmp_path / "eval.md")
     rows = {
@@ -313,8 +313,8 @@ def test_an_outside_solver_is_the_truth(tmp_path, call, capsys):
     assert "ingest.py" in capsys.readouterr().out and not (folder / "lut.csv").exists()
 
     # The user's solver: ours, on a board whose permittivity is 3% higher.
-    board, w = rankings.as_made(
-        stack, np.loadtxt(folder / "outside_cells_1_cst.txt", skiprows=1), 0, 1.03
+    board, w = as_made(
+        stack, np.loadtxt(folder / "outside_cells_1_cst.txt", skiprows=1), Deviation(0, 1.03)
     )
     touchstone.write(tmp_path / "s2p", board, w, [10.0])
     files = sorted((tmp_path / "s2p").iterdir())
@@ -329,7 +329,7 @@ def test_an_outside_solver_is_the_truth(tmp_path, call, capsys):
         "--out",
         folder / "outside_1.npz",
     )
-    assert "cannot be met" in call(*command)  # two layers do not cover 360 degrees
+    assert "not found" in call(*command, status=3)  # two layers do not cover 360 degrees
     rows, w = read(folder / "lut.csv", stack)
     listed = np.sqrt(rows["t2"]) * np.exp(1j * np.radians(rows["phase_deg"]))
     assert (
@@ -340,7 +340,8 @@ def test_an_outside_solver_is_the_truth(tmp_path, call, capsys):
         assert "your solver" in row["note"] and ("missed" in row["note"] or not poor)
 
 
-def test_too_few_outside_results_are_not_taken_for_a_round(tmp_path, capsys):
+def test_too_few_outside_results_are_not_taken_for_a_round(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     wait_for, path = (
         runpy.run_path(str(ROOT / "pipeline.py"))["wait_for"],
         tmp_path / "outside_1.npz",
@@ -415,7 +416,7 @@ def test_bad_input_gets_one_line_and_overwrites_nothing(
     for name, text in texts.items():
         (tmp_path / f"{name}.csv").write_text(text)
     arrays = {"w": np.ones((1, 5)), "freq_ghz": [20.0], "t": [[1j]]}
-    save_response("other.npz", rankings.as_made(PAPER, 0, 0, 1.1)[0], "fullwave", **arrays)
+    save_response("other.npz", as_made(PAPER, 0, Deviation(0, 1.1))[0], "fullwave", **arrays)
     save_response("oblique.npz", PAPER, "fullwave", facts={"theta_deg": 30}, **arrays)
     out = "surrogate_cal.pt" if command.startswith("finetune") else "lut.npz"
     with pytest.raises(SystemExit) as stop:

@@ -57,7 +57,10 @@ def up_to_the_table(command, *more, run=steps.run, **options):
 
 steps.run = up_to_the_table
 root, *sys.argv = sys.argv[1:]
-runpy.run_path(f"{root}/pipeline.py", run_name="__main__")
+try:
+    runpy.run_path(f"{root}/pipeline.py", run_name="__main__")
+except SystemExit as stop:
+    assert stop.code == 3, stop.code  # two layers do not cover 360 degrees
 print(json.dumps(+calls))
 """
 FORWARD = {"norm_forward", "forward", "gate_forward"}
@@ -70,7 +73,7 @@ def pipeline(folder, **env):
     command = [sys.executable, "-c", DRIVER, ROOT, *words]
     env = os.environ | {"PYTHONPATH": str(ROOT), **env}
     done = subprocess.run(command, cwd=folder.parent, env=env, capture_output=True, text=True)
-    assert done.returncode == 0 and not done.stderr, done.stderr
+    assert done.returncode == 0 and "fallback" not in done.stderr, done.stderr
     served = {}
     for call in json.loads(done.stdout.splitlines()[-1]):
         step, name = call.split()

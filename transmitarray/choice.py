@@ -49,9 +49,11 @@ def load_lut(path: Path, expected: Stack | None = None) -> Lut:
         wanted = f"a table has up to {MAX_LUT_CELLS} cells of crosses at one frequency"
         raise BadInput(f"{path}: t is {t.shape}; {wanted}")
     arrays, _ = files.load_arrays(path)
-    pool_w = np.concatenate([w, arrays.get("pool_w", w)])
-    pool_t = np.append(t, arrays.get("pool_t", t))
-    pool = Cells(common.cells.check(path, stack, pool_w), pool_t)
+    spare_w = common.cells.check(path, stack, arrays.get("pool_w", w))
+    spare_t = arrays.get("pool_t", t[:, 0])
+    if ("pool_w" in arrays) != ("pool_t" in arrays) or spare_t.shape != (len(spare_w),):
+        raise BadInput(f"{path}: pool_w and pool_t must both be there, with one t for each cell")
+    pool = Cells(np.concatenate([w, spare_w]), np.append(t, spare_t))
     return Lut(path, stack, freq_ghz[0], Cells(w, t[:, 0]), pool)
 
 

@@ -28,8 +28,9 @@ Board {x_mm:.2f} x {y_mm:.2f} mm, no holes. Narrowest trace {trace_mm:.4f} mm, g
 TOP: the incident side, towards the source
 {layers}
 BOTTOM
-A dielectric includes its bond film, and runs to the middle of buried copper \
-or the inner face of outer copper.
+Finished thickness {finished_mm:.4f} mm, over the outer copper; the rows add up to it.
+A dielectric includes its bond film. It is measured from copper to copper,
+and also fills the gaps in buried copper.
 All files are positive, in mm, at finished size and seen from the top. Do not mirror them.
 The copper is a tuned circuit: add no solder mask, legend, plating, nickel finish \
 or copper thieving.
@@ -132,9 +133,19 @@ def thickness_columns(thickness_mm: float) -> str:
     return f"{thickness_mm:8.4f} mm {thickness_mm / MM_PER_UNIT['mil']:8.2f} mil  "
 
 
-def slab_row(stack: Stack, slab: Slab) -> str:
+def finished_thicknesses_mm(stack: Stack) -> list[float]:
+    """Of each layer. In the stack file a slab runs to the middle of buried copper."""
+    thicknesses = [getattr(layer, "thickness", stack.copper_thickness) for layer in stack.layers]
+    for n in range(1, len(stack.layers) - 1):
+        if isinstance(stack.layers[n], Sheet):
+            thicknesses[n - 1] -= stack.copper_thickness / 2
+            thicknesses[n + 1] -= stack.copper_thickness / 2
+    return [thickness * stack.mm for thickness in thicknesses]
+
+
+def slab_row(stack: Stack, slab: Slab, thickness_mm: float) -> str:
     material = f"eps_r {slab.eps_r:g}, tan_delta {slab.tan_delta:g} at {stack.freq_ghz:g} GHz"
-    return f"    {thickness_columns(slab.thickness * stack.mm)}dielectric, {material}"
+    return f"    {thickness_columns(thickness_mm)}dielectric, {material}"
 
 
 def sheet_row(stack: Stack, sheet: Sheet, file: str) -> str:
@@ -147,15 +158,21 @@ def stackup(board: Board, layers: list[CopperLayer]) -> str:
     stack = board.layout.stack
     gerber_files = (layer.file for layer in layers)
     rows = []
-    for layer in stack.layers:
+    thicknesses_mm = finished_thicknesses_mm(stack)
+    for layer, thickness_mm in zip(stack.layers, thicknesses_mm, strict=True):
         if isinstance(layer, Slab):
-            rows.append(slab_row(stack, layer))
+            rows.append(slab_row(stack, layer, thickness_mm))
         else:
             rows.append(sheet_row(stack, layer, next(gerber_files)))
     x_mm, y_mm = np.ptp(board.edge, axis=0)
     trace_mm, gap_mm = clearance.of_cells(stack, board.w).min(axis=0)
     return STACKUP.format(
-        x_mm=x_mm, y_mm=y_mm, trace_mm=trace_mm, gap_mm=gap_mm, layers="\n".join(rows)
+        x_mm=x_mm,
+        y_mm=y_mm,
+        trace_mm=trace_mm,
+        gap_mm=gap_mm,
+        layers="\n".join(rows),
+        finished_mm=sum(thicknesses_mm),
     )
 
 

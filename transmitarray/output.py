@@ -14,6 +14,17 @@ from transmitarray import optics, order, picture
 from transmitarray.design import Design
 from transmitarray.layout import Board
 
+FILES = (
+    "lens.json",
+    "gerber.zip",
+    "lens.dxf",
+    "stackup.txt",
+    "sites.csv",
+    "pattern.csv",
+    "gain.csv",
+    "lens.png",
+)
+
 
 def write_columns(path: Path, columns: dict[str, NDArray]) -> None:
     rows = np.column_stack(list(columns.values()))

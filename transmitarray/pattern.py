@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from cell import C_MM_GHZ
+from common.progress import track
 from transmitarray import optics
 from transmitarray.optics import Lens, gain_db
 
@@ -59,7 +59,7 @@ def take_cuts(lens: Lens, freq_ghz: float, t: NDArray) -> Cuts:
     leaving = optics.incident(lens, freq_ghz) * t
     along_dbi = []
     across_dbi = []
-    for angle_deg in tqdm(angles_deg, "pattern", disable=None):
+    for angle_deg in track(angles_deg, "pattern"):
         along = optics.radiated(lens, freq_ghz, along_deg=angle_deg - lens.beam.theta_deg)
         across = optics.radiated(lens, freq_ghz, across_deg=angle_deg)
         along_dbi.append(gain_db(leaving * along))

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from einops import einsum
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 import mom
+from common.progress import track
 from transmitarray import optics
 from transmitarray.choice import Cells
 from transmitarray.optics import Lens
@@ -57,7 +57,7 @@ def oblique_response(lens: Lens, cells: Cells, freq_ghz: NDArray) -> ObliqueResp
     h_plane = [Wave(theta_deg, 0.0, "te") for theta_deg in np.degrees(solved_rad)]
     e_plane = [Wave(theta_deg, 90.0, "tm") for theta_deg in np.degrees(solved_rad)]
     solved = []
-    for wave in tqdm(h_plane + e_plane, "angles", disable=None):
+    for wave in track(h_plane + e_plane, "angles"):
         t, _ = mom.solve(lens.layout.stack, cells.w, freq_ghz, **wave._asdict())
         solved.append(t)
 

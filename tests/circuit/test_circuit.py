@@ -18,7 +18,7 @@ from circuit.surrogate import CircuitSurrogate
 from common import cells, device, phases
 from common.responses import Response
 from common.sizes import PAPER_BACKBONE, SMOKE_BACKBONE
-from design.rankings import as_made
+from design.tolerances import Deviation, as_made
 
 AT_20 = np.array([20.0])
 BAND = np.linspace(18, 22, 9)
@@ -99,7 +99,7 @@ def test_270_solves_halve_the_papers_error(efficient, freq_ghz, most):
 
 def test_100_solves_follow_a_board_that_differs_from_its_stack_file(efficient):
     def outside(w):
-        return mom.solve(*as_made(PAPER, w, -0.2, 1.03), AT_20).t
+        return mom.solve(*as_made(PAPER, w, Deviation(-0.2, 1.03)), AT_20).t
 
     test, pool = np.split(efficient, [200])
     own = calibrated(fresh(), pool, lambda w: mom.solve(PAPER, w, AT_20).t)

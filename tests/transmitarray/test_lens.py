@@ -260,10 +260,16 @@ def test_artwork_is_the_solved_copper(stack, tmp_path):
     assert ["dielectric" in row for row in rows] == [
         isinstance(layer, Slab) for layer in stack.layers
     ]
-    expected = [
-        getattr(layer, "thickness", stack.copper_thickness) * stack.mm for layer in stack.layers
-    ]
-    assert [float(row.split()[0]) for row in rows] == pytest.approx(expected, abs=1e-4)
+    # Buried copper takes its room from the slabs, and outer copper stands on the faces.
+    outer = sum(isinstance(layer, Sheet) for layer in (stack.layers[0], stack.layers[-1]))
+    finished_mm = (
+        sum(x.thickness for x in stack.slabs) + outer * stack.copper_thickness
+    ) * stack.mm
+    listed_mm = np.array([float(row.split()[0]) for row in rows])
+    is_copper = np.array([isinstance(layer, Sheet) for layer in stack.layers])
+    assert listed_mm[is_copper] == pytest.approx(stack.copper_thickness * stack.mm, abs=1e-4)
+    assert listed_mm.sum() == pytest.approx(finished_mm, abs=5e-4)
+    assert f"Finished thickness {finished_mm:.4f} mm" in (tmp_path / "stackup.txt").read_text()
     if stack is ODD:  # one strip a row beside the Ls; one plane, with a hole and an island a cell
         strips = len(np.unique(layout.places[:, 1]))
         assert (len(dxf["L2"]), len(dxf["L3"])) == (len(w) + strips, 1 + 2 * len(w))
