@@ -1,4 +1,4 @@
-"""A command replaces only what it wrote for the same job, and a run's folder is whole or says so."""
+"""A command replaces only what it wrote for the same job, and a run is whole or says so."""
 
 import os
 import shutil
