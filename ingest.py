@@ -3,7 +3,8 @@
     python ingest.py mag.txt phase.txt --params Wk1 Wk2 Wk3 Wk4 Wk5 --port-mm 10 10 --out solved.npz
 
 Writes w (cell, layer), freq_ghz (freq,) and complex t (cell, freq), under exp(-iwt) and from face
-to face. exchange/conventions.py has that conversion, and docs/cst_hfss.md is the guide.
+to face. If --out holds earlier results for the same board and frequencies, these are added to them.
+exchange/conventions.py has the conversion, and docs/cst_hfss.md is the guide.
 """
 
 from glob import glob
@@ -15,9 +16,20 @@ import cell
 from common import cli, responses
 from common.errors import BadInput
 from common.meta import ResponseMeta
-from exchange import comparison, joining, results, spectra, sweeps
+from exchange import (
+    accumulation,
+    comparison,
+    incidence,
+    joining,
+    numbering,
+    repeats,
+    results,
+    spectra,
+    sweeps,
+)
 from exchange.conventions import Setup
 from exchange.curves import OUR_T
+from exchange.mistakes import Case
 from exchange.units import DEFAULT_LENGTH_UNIT
 
 DISTANCE_MM = cli.within(float, -1e4, 1e4)
@@ -37,6 +49,8 @@ def make_parser() -> cli.Parser:
     parser.add_argument("--flip-sign", action="store_true", help=flip_sign)
     renormalised = "Touchstone data were renormalised, say to 50 ohm"
     parser.add_argument("--renormalised", action="store_true", help=renormalised)
+    unrelated = "variables that are no angle of incidence, and do not change the cell"
+    parser.add_argument("--unrelated", nargs="+", default=[], metavar="NAME", help=unrelated)
     no_check = "skip the comparison with our solver"
     parser.add_argument("--no-check", action="store_true", help=no_check)
     parser.add_out(".npz")
@@ -57,9 +71,12 @@ def main() -> None:
     leg_names = [sweeps.plain_name(name) for name in sweeps.leg_parameters(stack, args.params)]
     paths = [path for pattern in args.files for path in expand(pattern)]
     freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
+    earlier = accumulation.earlier_results(args.out, stack, freq_ghz)
 
     options = results.Options(leg_names, stack.freq_ghz, args.curve, args.renormalised)
-    curves = joining.with_listed_cells(results.read(paths, options), leg_names)
+    curves = numbering.with_listed_cells(results.read(paths, options), leg_names)
+    accounted_for = {*leg_names, *map(sweeps.plain_name, args.unrelated)}
+    incidence.check_normal(curves, stack, accounted_for)
 
     if all(curve.label == OUR_T for curve in curves):  # from face to face already
         setup = Setup(args.unit or stack.unit, sum(args.port_mm or []), args.flip_sign)
@@ -70,7 +87,8 @@ def main() -> None:
         raise BadInput(f"{paths[0]}: needs --port-mm D1 D2, {meaning}")
 
     runs = joining.by_cell(curves, stack, leg_names, setup.unit)
-    w, t, notes = spectra.collect(runs, freq_ghz, setup)
+    runs = {legs: repeats.final_curves(run, accounted_for) for legs, run in runs.items()}
+    w, t, exports, notes = spectra.collect(runs, freq_ghz, setup)
     for finding, places in notes.items():
         print(spectra.note_line(finding, places, len(runs)))
     if len(w) == 0:
@@ -80,10 +98,16 @@ def main() -> None:
     meta: ResponseMeta = {**cli.origin(paths), "source": "outside", "notes": notes}
     data = responses.Response(stack, w, freq_ghz, t, meta)
     if not args.no_check:
-        for column in comparison.checked_columns(freq_ghz):
-            print(comparison.check(paths[0], data, column, setup))
-    responses.save(args.out, data)
-    print(f"{args.out}: {len(w):,} cells x {len(freq_ghz)} frequencies, from {curves[0].label}")
+        case = Case(data, leg_names, setup, incidence.possible_angles(curves, accounted_for))
+        print("\n".join(comparison.check(paths[0], case)))
+
+    solved = accumulation.Results(data, accumulation.digests(exports))
+    if earlier:
+        solved, tally = accumulation.combine(earlier, solved)
+        print(tally)
+    accumulation.save(args.out, solved)
+    size = f"{len(solved.data.w):,} cells x {len(freq_ghz)} frequencies"
+    print(f"{args.out}: {size}, from {curves[0].label}")
 
 
 if __name__ == "__main__":

@@ -1,154 +1,121 @@
-"""Compare imported cells with our solver, to catch a wrong sign, port distance, order or unit.
+"""Compare imported cells with our solver, and refuse them if a mistake shows.
 
-A real board may differ from its stack file by tens of degrees, so the size of the difference proves
-nothing. But another permittivity or etched copper acts much like a shift in frequency, and a
-mistake does not. So every combination of the usual mistakes is undone in turn, each at the shift
-that suits it best. The data pass if they are best explained by no mistake at all.
+The most efficient cells show mistakes that all runs share (mistakes.py). A wider sample then shows
+the order of the layers (layer_order.py), single runs that are not of their cell, and the difference
+that is printed.
 """
-
-from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.interpolate import CubicSpline
 
 import mom
-from cell import Stack
 from common import phases
 from common.errors import BadInput
 from common.files import File
 from common.responses import Response
-from exchange import joining
-from exchange.conventions import Setup, k0_per_mm
+from exchange import fitting, layer_order, mistakes
+from exchange.layer_order import Sample
+from exchange.mistakes import Case
 
-CELLS = 16  # the most efficient ones: a weak cell's phase is mostly noise
-MAX_SHIFT = 0.05  # of the frequency, either way
-SOLVED_SHIFTS = 11  # odd, so that the middle one is no shift
-TRIED_SHIFTS = 201  # on a spline through the solved ones
-MIN_OFFSET_DEG = 10  # a smaller offset of the phase may be the board's own
-WEAK_T = 0.02  # keeps the relative misfit of opaque cells finite
-MAX_MISFIT = 0.35  # beyond it, an explanation explains nothing
-# A mistake is named only if undoing it cuts the misfit by this factor. The misfit is first raised
-# by a floor, so that no gain counts which lies within the noise, or which few cells give by chance.
-GAIN_PER_MISTAKE = 1.7
-NOISE_MISFIT = 0.005
-CHANCE_MISFIT = 0.5  # on one cell; it falls with the square of their number
-
-REVERSED = "the layers are in reverse order (reverse --params)"
-OTHER_SIGN = "the phase has the other sign (toggle --flip-sign)"
-UNEXPLAINED = "no usual mistake fits; check --stack, --params, --renormalised"
-
-
-class Guess(NamedTuple):
-    """The cells or their t as they really are, if the user made these mistakes."""
-
-    mistakes: list[str]
-    values: NDArray
-
-
-class Explanation(NamedTuple):
-    mistakes: list[str]
-    misfit: float  # what remains once they are undone
-
-
-def cell_guesses(w: NDArray, unit: str, likeliest_unit: str) -> list[Guess]:
-    """Guesses at w (cell, layer); the first is that it is right."""
-    guesses = [Guess([], w), Guess([REVERSED], w[:, ::-1])]
-    if likeliest_unit != unit:
-        mistake = f"the lengths are in {likeliest_unit} (--unit {likeliest_unit})"
-        lengths = joining.in_other_unit(w, unit, likeliest_unit)
-        guesses.append(Guess([mistake], lengths.round(6)))  # back on the grid, which solves fast
-    return guesses
-
-
-def sign_guesses(t: NDArray, freq_ghz: float, air_mm: float) -> list[Guess]:
-    """Guesses at t (cell,). Under the wrong sign, the air's delay was doubled, not removed."""
-    air_delay_rad = k0_per_mm(freq_ghz) * air_mm
-    return [Guess([], t), Guess([OTHER_SIGN], t.conj() * np.exp(-2j * air_delay_rad))]
-
-
-def solve_shifted(stack: Stack, w: NDArray, freq_ghz: float) -> NDArray:
-    """Our t (cell, shift) around freq_ghz, which is that of the middle shift."""
-    solved_at = np.linspace(1 - MAX_SHIFT, 1 + MAX_SHIFT, SOLVED_SHIFTS)
-    tried_at = np.linspace(1 - MAX_SHIFT, 1 + MAX_SHIFT, TRIED_SHIFTS)
-    t, _ = mom.solve(stack, w, freq_ghz * solved_at)
-    return CubicSpline(solved_at, t, axis=1)(tried_at)
-
-
-def misfits(theirs: NDArray, ours: NDArray) -> NDArray:
-    """The mean difference (shift,) of theirs (cell,) from ours (cell, shift), relative to |t|."""
-    difference = np.abs(theirs[:, None] - ours).mean(axis=0)
-    return difference / (np.abs(theirs).mean() + WEAK_T)
-
-
-def fit_offset(theirs: NDArray, ours: NDArray) -> tuple[float, float]:
-    """The common phase in radians that theirs have beyond ours; and the misfit left."""
-    offsets_rad = np.angle((theirs[:, None] * ours.conj()).sum(axis=0))  # least squares (shift,)
-    remaining = misfits(theirs, ours * np.exp(1j * offsets_rad))
-    best = remaining.argmin()
-    return offsets_rad[best], remaining[best]
-
-
-def offset_mistake(offset_rad: float, freq_ghz: float, air_mm: float) -> str:
-    k0 = k0_per_mm(freq_ghz)
-    return (
-        f"the phase is offset by {np.degrees(offset_rad):.0f} deg (the port distances, --port-mm,"
-        f" should add up to {air_mm + offset_rad / k0:.2f},"
-        f" give or take wavelengths of {2 * np.pi / k0:.2f})"
-    )
-
-
-def explanations(
-    ours: list[Guess], theirs: list[Guess], freq_ghz: float, air_mm: float
-) -> list[Explanation]:
-    """Every guess at our t (cell, shift) with every one at theirs (cell,), offset or not."""
-    found = []
-    for our_t, their_t in product(ours, theirs):
-        mistakes = our_t.mistakes + their_t.mistakes
-        found.append(Explanation(mistakes, misfits(their_t.values, our_t.values).min()))
-        offset_rad, misfit = fit_offset(their_t.values, our_t.values)
-        if abs(offset_rad) > np.radians(MIN_OFFSET_DEG):
-            offset = offset_mistake(offset_rad, freq_ghz, air_mm)
-            found.append(Explanation([*mistakes, offset], misfit))
-    return found
-
-
-def likeliest_mistakes(found: list[Explanation], cell_count: int) -> list[str]:
-    floor = NOISE_MISFIT + CHANCE_MISFIT / cell_count**2
-
-    def cost(explanation: Explanation) -> float:
-        return (explanation.misfit + floor) * GAIN_PER_MISTAKE ** len(explanation.mistakes)
-
-    best = min(found, key=cost)
-    if best.misfit < MAX_MISFIT:
-        return best.mistakes
-    return [UNEXPLAINED]
+SAMPLE_SECONDS = 0.05  # for one solve of the sample, which is several times the size of a LUT
+MAX_SAMPLE = 256
+MAX_LENGTHS = 128  # distinct ones in the sample: our solver must tabulate each
+# A run is not of its cell if its t is this far from ours, and this many times the median.
+STRAY_DIFFERENCE = 0.25
+STRAY_RATIO = 5
+OWN_SHIFT = 0.005  # what a cell on a sharp resonance may need beyond the common shift
+OWN_SHIFTS = np.linspace(1 - OWN_SHIFT, 1 + OWN_SHIFT, 21)
+MAX_QUOTED_CELLS = 3
 
 
 def checked_columns(freq_ghz: NDArray) -> list[int]:
     """The band's ends and middle: whole wavelengths of air at one frequency show at another."""
-    return sorted({int(freq_ghz.argmin()), len(freq_ghz) // 2, int(freq_ghz.argmax())})
+    rising = np.argsort(freq_ghz)
+    return list(dict.fromkeys(rising[[0, len(rising) // 2, -1]].tolist()))
 
 
-def check(path: File, data: Response, column: int, setup: Setup) -> str:
-    """Say how well data.t[:, column] agrees with our solver, or refuse it and name the mistakes."""
+def sample_rows(data: Response, column: int) -> NDArray:
+    """The most efficient cells, whose phase is least noisy; then as many others as are cheap."""
+    rows = np.argsort(-np.abs(data.t[:, column]))[: fitting.CELLS].tolist()
+    count = min(len(data.w), MAX_SAMPLE, mom.affordable(data.stack, SAMPLE_SECONDS))
+    lengths = set(data.w[rows].ravel())
+    for row in np.linspace(0, len(data.w) - 1, count).round().astype(int):
+        with_row = lengths.union(data.w[row])
+        if row not in rows and len(with_row) <= MAX_LENGTHS:
+            rows.append(row)
+            lengths = with_row
+    return np.array(rows)
+
+
+def difference_line(data: Response, column: int, rows: NDArray) -> str:
+    """How the values to be saved differ from our solver's, with no shift allowed for."""
     freq_ghz = data.freq_ghz[column]
-    rows = np.argsort(-np.abs(data.t[:, column]))[:CELLS]
     t = data.t[rows, column]
+    ours = mom.solve(data.stack, data.w[rows], [freq_ghz]).t[:, 0]
+    errors = phases.errors(t, ours)
+    phase_deg = np.average(errors.deg, weights=np.abs(ours) + fitting.WEAK_T)
+    cells = f"{len(rows):,} cells"
+    if len(rows) < len(data.w):
+        cells = f"{len(rows):,} of the {len(data.w):,} cells"
+    means = f"{phase_deg:.1f} deg and {errors.t2.mean():.3f}"
+    worst = f"at worst {errors.t2.max():.3f}"
+    return f"at {freq_ghz:g} GHz, {cells} differ from our solver by {means} ({worst}) in |T|^2"
 
-    likeliest_unit = joining.likeliest_unit(data.stack, data.w, setup.unit)
-    ours = []
-    for mistakes, w in cell_guesses(data.w[rows], setup.unit, likeliest_unit):
-        ours.append(Guess(mistakes, solve_shifted(data.stack, w, freq_ghz)))
-    theirs = sign_guesses(t, freq_ghz, setup.air_mm)
-    mistakes = likeliest_mistakes(explanations(ours, theirs, freq_ghz, setup.air_mm), len(t))
 
-    unshifted = ours[0].values[:, TRIED_SHIFTS // 2]
-    errors = phases.errors(t, unshifted)
-    difference = f"{errors.deg.mean():.1f} deg and {errors.t2.mean():.3f} in |T|^2"
-    verdict = f"at {freq_ghz:g} GHz, {len(t)} cells differ from our solver by {difference}"
-    if mistakes:
-        remedy = "--no-check takes the data as they are"
-        raise BadInput(f"{path}: {verdict}: {', and '.join(mistakes)}. {remedy}")
-    return verdict
+def stray_cells(data: Response, sample: Sample) -> list[str]:
+    """The mistake, if some runs are far from our solver while the others are near."""
+    difference = np.abs(sample.t - sample.ours)
+    limit = max(STRAY_DIFFERENCE, STRAY_RATIO * float(np.median(difference)))
+    far = difference > limit
+    if not far.any():
+        return []
+    nearby = mom.solve(data.stack, sample.w[far], sample.fitted_ghz * OWN_SHIFTS).t
+    strays = sample.w[far][np.abs(sample.t[far, None] - nearby).min(axis=1) > limit]
+    if len(strays) == 0:
+        return []
+    quoted = "; ".join(" ".join(f"{leg:g}" for leg in w) for w in strays[:MAX_QUOTED_CELLS])
+    cause = f"{len(strays)} are far off while the others fit, such as {quoted} {data.stack.unit}"
+    return [f"{cause}; check that those runs converged, and which run is which cell"]
+
+
+def order_mistakes(trials: list[layer_order.Trial]) -> list[str]:
+    better = [trial for trial in trials if trial.fits_better()]
+    if not better:
+        return []
+    best = min(better, key=lambda trial: trial.misfit)
+    if best.misfit > fitting.MAX_EXPLAINED:
+        return [mistakes.UNEXPLAINED]
+    return [best.order.mistake]
+
+
+def order_line(trials: list[layer_order.Trial]) -> str:
+    untested = [trial.order.name for trial in trials if not trial.is_ruled_out()]
+    if not untested:
+        return "the order of --params fits better than its reverse, or any two exchanged"
+    rivals = ", or ".join(untested[:MAX_QUOTED_CELLS])
+    return f"the order of --params is untestable on these cells, against {rivals}; check it"
+
+
+def check(path: File, case: Case) -> list[str]:
+    """Lines that say how well the data agree with our solver. A mistake is refused by name."""
+    data = case.data
+    columns = checked_columns(data.freq_ghz)
+    lines = []
+    trials = []
+    for column in columns:
+        rows = sample_rows(data, column)
+        line = difference_line(data, column, rows)
+        found, fitted_ghz = mistakes.diagnose(case, column, rows[: fitting.CELLS])
+        w = data.w[rows]
+        ours = mom.solve(data.stack, w, [fitted_ghz]).t[:, 0]
+        sample = Sample(w, data.t[rows, column], data.freq_ghz[column], fitted_ghz, ours)
+        if not found and column == columns[len(columns) // 2]:
+            trials = layer_order.trials(data.stack, sample, case.leg_names)
+            found = order_mistakes(trials)
+        found = found or stray_cells(data, sample)
+        if found:
+            raise BadInput(f"{path}: {line}: {', and '.join(found)}")
+        lines.append(line)
+    if trials:
+        lines.append(order_line(trials))
+    return lines

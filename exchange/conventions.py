@@ -18,7 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cell import C_MM_GHZ
-from exchange.curves import OUR_T, Curve
+from common.errors import BadInput
+from exchange.curves import OUR_T, Curve, Part
+
+MAX_PASSIVE_DB = 0.1  # mesh error can lift a nearly lossless cell a little above 0 dB
 
 
 class Setup(NamedTuple):
@@ -50,15 +53,38 @@ def linear_part(curve: Curve, mag_is_db: bool) -> Curve:
     if curve.part == "t2":
         return curve._replace(part="mag", values=np.sqrt(curve.values))
     # As a unit phasor, a phase of 180 degrees equals one of -180.
-    if curve.part == "deg":
+    if curve.part in ("deg", "angle"):
         return curve._replace(part="phase", values=np.exp(1j * np.radians(curve.values)))
     if curve.part == "rad":
         return curve._replace(part="phase", values=np.exp(1j * curve.values))
     return curve
 
 
+def values_of(curves: list[Curve], part: Part) -> NDArray:
+    return np.concatenate([[], *(curve.values for curve in curves if curve.part == part)])
+
+
+def magnitudes_are_db(curves: list[Curve]) -> bool:
+    """CST also heads decibels "Magnitude". Those of a passive cell are negative."""
+    magnitudes = values_of(curves, "mag")
+    negative = (magnitudes < 0).sum()
+    if 0 < negative <= (magnitudes > MAX_PASSIVE_DB).sum():
+        cause = f"has magnitudes from {np.nanmin(magnitudes):g} to {np.nanmax(magnitudes):g}"
+        remedy = "leave the values of a failed run empty"
+        raise BadInput(f"{curves[0].path}: {cause}, which are neither linear nor dB; {remedy}")
+    return bool(negative)
+
+
+def check_angles_are_degrees(curves: list[Curve]) -> None:
+    """Of phases that state no unit, only their size can show it."""
+    angles = values_of(curves, "angle")
+    if len(angles) and not (np.abs(angles) > 2 * np.pi).any():
+        cause = "its phase states no unit, and could be in degrees or in radians"
+        raise BadInput(f"{curves[0].path}: {cause}; name the column s21_deg or s21_rad")
+
+
 def linear_parts(curves: list[Curve]) -> list[Curve]:
     """One file's curves in parts that make up s21 = re + j im, or s21 = mag * phase."""
-    # CST also heads decibels "Magnitude". Those of a passive cell are negative.
-    mag_is_db = any((curve.values < 0).any() for curve in curves if curve.part == "mag")
+    check_angles_are_degrees(curves)
+    mag_is_db = magnitudes_are_db(curves)
     return [linear_part(curve, mag_is_db) for curve in curves]

@@ -5,16 +5,18 @@
     db(s(top:1,base:1)) [] - w1='0.5mm'       s(top:1,base:1)    db     w1 = 0.5mm
     s21_re                                    s(2:1,1:1)         re
     t2_18.5                                   t                  t2     freq = 18.5ghz
-    mag(v1) [v]                               mag(v1) [v]        mag
+    pow(mag(s21),2)                           'pow(mag(s21),2)'
 
-The last is no S-parameter, so it keeps its heading as its label, for the refusal to quote.
+A heading counts as an S-parameter only if every word and sign in it is understood. Any other, like
+the last, keeps its text as its label, for a refusal to quote.
 """
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from common.errors import BadInput
-from exchange.curves import OUR_T, RUN_ID, Params, Part
+from exchange.curves import MESH_PASS, OUR_T, RUN_ID, Params, Part
 from exchange.units import GHZ_PER_UNIT
 
 # "freq [ghz]", "frequency / thz", "f_mhz", or one of these without its unit.
@@ -32,30 +34,61 @@ S_PARAMETER = re.compile(
 ASSIGNMENT = re.compile(
     r"""(?<!\w) \$? (\w+) [ ]* = [ ]* '?  # the name, without HFSS's $
     (   [^\s;'(){}]* [^\s;'(){},]         # the value, which a comma may divide but not end,
-        (?: [ ] (?:mm|um|mil) \b )?       # and its unit, if that stands apart
+        (?: [ ] (?:[cmnu]?m|meter|mil|in|deg|degrees|rad|°) (?!\w|[ ]*=) )?  # and a unit apart
     )""",
     re.VERBOSE,
 )
-ARITHMETIC = re.compile(r"[*+^]|^-")
-CST_RUN_NUMBER = re.compile(r"\((\d+)\)")
-WORD = re.compile(r"[a-z]+\d*")
-MAX_LABEL_LENGTH = 60
+RUN_NUMBER_NAME = r"(?:3d[ _]?)?run[ _-]?(?:id|no|nr|number)?"
+MESH_PASS_NAME = r"(?:(?:mesh|adaptive)[ _]?)?pass"
+LONG_NAMES = re.compile(rf"(?<!\w)(?:(?P<run>{RUN_NUMBER_NAME})|{MESH_PASS_NAME}) *=")
+CST_RUN_NUMBER = re.compile(r"(?<= )\((\d+)\)")
+CST_FOLDER = re.compile(r"^(?:1d results\\)?s-parameters?[\\/: ]+")
+# What is left of "(w1=1, w2=2)" and of "[] - setup1 : sweep w1='1mm'" without the assignments.
+EMPTIED = re.compile(r"[({][ ,;']*[)}]|(?<=[\])]) - (?:\w+ ?: ?\w+)?[ ,;']*$|[ -]'[ ']*$")
+# The two forms of a heading, in which @ stands for the S-parameter. HFSS numbers a second copy _1.
+FUNCTION_FORM = re.compile(r"(?P<words>\w+) ?\(@\)(?:_\d+)? *(?:[\[(](?P<unit>[\w°]*)[\])])?")
+TAGGED_FORM = re.compile(r"[\w :]*@[\w°\s:/,()\[\]-]*")
+WORD = re.compile(r"[a-z\d]+|°")
+MAX_LABEL_LENGTH = 100
 
-PART_WORDS: dict[Part, tuple[str, ...]] = {
+MEANINGS = {
     "re": ("re", "real"),
     "im": ("im", "imag", "imaginary"),
-    "mag": ("mag", "magnitude", "abs"),
+    "mag": ("mag", "magnitude", "abs", "amplitude"),
+    "linear": ("lin", "linear"),
     "db": ("db", "db20"),
-    "deg": ("deg", "degrees", "phase", "pha", "arg"),
-    "rad": ("rad", "radians"),
+    "angle": ("phase", "pha", "arg", "ang", "cang", "angle"),
+    "deg": ("deg", "degree", "degrees", "°"),
+    "rad": ("rad", "radian", "radians"),
 }
+MEANING_OF_WORD = {word: meaning for meaning, words in MEANINGS.items() for word in words}
+FILLERS = ("in", "of", "part", "unwrapped")
+# All that a heading may say of its S-parameter, with the meanings in alphabetical order.
+PARTS: dict[str, Part] = {
+    "": "",
+    "re": "re",
+    "im": "im",
+    "mag": "mag",
+    "linear mag": "mag",
+    "db": "db",
+    "db mag": "db",
+    "angle": "angle",
+    "deg": "deg",
+    "angle deg": "deg",
+    "rad": "rad",
+    "angle rad": "rad",
+}
+ACCEPTED = (
+    "export the plain S-parameter as mag or dB with ang_deg, or as re and im; in a table, name the"
+    " columns s21_mag or s21_db with s21_deg or s21_rad, s21_re with s21_im, or t2 with phase_deg"
+)
 # The columns of our tables and of the authors'. Each may end in its frequency, as in t2_18.5.
 GHZ_SUFFIX = r"(?:[_ ](?P<ghz>[\d.,]+))?"
 OUR_COLUMNS: dict[Part, re.Pattern[str]] = {
     "t2": re.compile(r"(?:t2|t.?square|efficiency)" + GHZ_SUFFIX),
     "deg": re.compile(r"(?:phase.?deg|t.?pha|pha)" + GHZ_SUFFIX),
-    "re": re.compile(r"t.re" + GHZ_SUFFIX),
-    "im": re.compile(r"t.im" + GHZ_SUFFIX),
+    "re": re.compile(r"t[_ .]re" + GHZ_SUFFIX),
+    "im": re.compile(r"t[_ .]im" + GHZ_SUFFIX),
 }
 
 
@@ -65,9 +98,19 @@ class Heading(NamedTuple):
     params: Params
 
 
+def with_short_names(text: str) -> str:
+    """Every spelling of the run number and of the mesh pass, as "run=" and "pass="."""
+    if "run" not in text and "pass" not in text:  # far quicker than the search
+        return text
+    return LONG_NAMES.sub(lambda found: "run=" if found["run"] else f"{MESH_PASS}=", text)
+
+
 def assignments(text: str) -> Params:
     """Every name=value in a text: "{w1=0.5; $w2 = '16um'}" -> {"w1": "0.5", "w2": "16um"}."""
-    return dict(ASSIGNMENT.findall(text))
+    params = dict(ASSIGNMENT.findall(with_short_names(text)))
+    if "run" in params:
+        params[RUN_ID] = params.pop("run")
+    return params
 
 
 def port_and_mode(port: str) -> str:
@@ -78,13 +121,30 @@ def port_and_mode(port: str) -> str:
     return f"{port}:1"
 
 
-def named_part(text: str) -> Part:
-    """The last word decides, since a unit follows its quantity: "abs,db", "ang_deg() [rad]"."""
-    for word in reversed(WORD.findall(text)):
-        for part, words in PART_WORDS.items():
-            if word in words:
-                return part
-    return ""
+@cache  # a file repeats a few forms thousands of times
+def named_part(form: str) -> Part | None:
+    """The part that "db(@) []" or "@/abs,db" names. None unless all of it is understood."""
+    function = FUNCTION_FORM.fullmatch(form)
+    if function:
+        words = WORD.findall(function["words"])
+        unit = function["unit"]
+        if unit in ("deg", "rad") and words[-1:] in (["deg"], ["rad"]):
+            words.pop()  # HFSS can show ang_deg in radians
+        if unit:
+            words.append(unit)
+    elif TAGGED_FORM.fullmatch(form):
+        words = WORD.findall(form)
+    else:
+        return None
+    meanings = {MEANING_OF_WORD.get(word, "?") for word in words if word not in FILLERS}
+    return PARTS.get(" ".join(sorted(meanings)))
+
+
+def resembles_result(heading: str) -> bool:
+    """Whether a heading mentions an S-parameter or a part, understood or not."""
+    if parse_ours(heading) or S_PARAMETER.search(heading):
+        return True
+    return any(word in MEANING_OF_WORD for word in WORD.findall(heading))
 
 
 def parse_ours(heading: str) -> Heading | None:
@@ -101,21 +161,20 @@ def parse(heading: str) -> Heading:
     ours = parse_ours(heading)
     if ours:
         return ours
-    # The names of ports and parameters must not be taken for a part or a run number.
-    rest = S_PARAMETER.sub(" ", ASSIGNMENT.sub("", heading))
-
-    s_parameter = S_PARAMETER.search(heading)
-    if s_parameter and not ARITHMETIC.search(rest):
-        out, into = (port_and_mode(port) for port in s_parameter.groups() if port)
-        label = f"s({out},{into})"
-    else:
-        label = heading[:MAX_LABEL_LENGTH]
-
     params = assignments(heading)
-    run_numbers = CST_RUN_NUMBER.findall(rest)
+    # The names of ports and parameters must not be taken for a part or a run number.
+    expression = ASSIGNMENT.sub("", with_short_names(CST_FOLDER.sub("", heading)))
+    s_parameters = S_PARAMETER.findall(expression)
+    form = S_PARAMETER.sub("@", expression).replace("|@|", "mag @")
+    run_numbers = CST_RUN_NUMBER.findall(form)
     if run_numbers:
         params[RUN_ID] = run_numbers[-1]
-    return Heading(label, named_part(rest), params)
+
+    part = named_part(EMPTIED.sub("", CST_RUN_NUMBER.sub("", form)).strip())
+    if part is None or len(s_parameters) != 1:
+        return Heading(f"'{heading[:MAX_LABEL_LENGTH]}'", "", params)
+    out, into = (port_and_mode(port) for port in s_parameters[0] if port)
+    return Heading(f"s({out},{into})", part, params)
 
 
 def ghz_per_unit(where: str, heading: str) -> float:

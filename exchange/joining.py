@@ -1,6 +1,7 @@
-"""Join runs to cells: find the leg lengths of every curve, and group the curves by them."""
+"""Read the leg lengths among each curve's parameters, and group the curves by them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from cell import Stack
 from common import cells
 from common.errors import BadInput
 from common.files import File
-from exchange.curves import RUN_ID, Contents, Curve, ListedCell, quantity
+from exchange.curves import QUANTITY, Curve, quantity
 from exchange.units import MM_PER_UNIT, PROJECT_UNITS
 
 Legs = tuple[float, ...]  # one cell's w, in the stack's unit
@@ -30,58 +31,11 @@ class Grid(NamedTuple):
     mm: float  # per unit of the stack
 
 
-def has_legs(curve: Curve, leg_names: list[str]) -> bool:
-    return all(name in curve.params for name in leg_names)
-
-
-def join_by_number(curves: list[Curve], listed: list[ListedCell], names: list[str]) -> list[Curve]:
-    numbered = {row.params[RUN_ID]: row.params for row in listed if RUN_ID in row.params}
-    joined = []
-    for curve in curves:
-        if not has_legs(curve, names):
-            row_params = numbered.get(curve.params.get(RUN_ID, ""), {})
-            curve = curve._replace(params=row_params | curve.params)
-        joined.append(curve)
-    return joined
-
-
-def join_by_order(curves: list[Curve], listed: list[ListedCell], names: list[str]) -> list[Curve]:
-    """The nth magnitude and the nth phase are those of the nth cell; likewise Re and Im."""
-    runs_per_part = Counter(curve.part for curve in curves if not has_legs(curve, names))
-    wrong_counts = set(runs_per_part.values()) - {len(listed)}
-    if wrong_counts:
-        cause = f"lists {len(listed)} cells for {min(wrong_counts)} runs without parameters"
-        raise BadInput(f"{listed[0].where}: {cause}")
-    unused_rows = {part: iter(listed) for part in runs_per_part}
-    joined = []
-    for curve in curves:
-        if not has_legs(curve, names):
-            row = next(unused_rows[curve.part])
-            curve = curve._replace(params=row.params | curve.params)
-        joined.append(curve)
-    return joined
-
-
-def with_listed_cells(contents: Contents, leg_names: list[str]) -> list[Curve]:
-    """The curves, of which those that state no leg lengths take them from the list of cells."""
-    curves, listed = contents
-    if not curves:
-        remedy = "export the transmission with its phase"
-        raise BadInput(f"{listed[0].where}: lists cells, but no S-parameter; {remedy}")
-    if not listed:
-        return curves
-    if any(RUN_ID in row.params for row in listed):
-        return join_by_number(curves, listed, leg_names)
-    return join_by_order(curves, listed, leg_names)
-
-
-def check_normal_incidence(curve: Curve) -> None:
-    if "theta" not in curve.params:
-        return
-    written = curve.params["theta"]
-    theta, _ = quantity(curve.where, "theta", written, ("deg", "rad"))
-    if theta != 0:
-        raise BadInput(f"{curve.where}: theta = {written}; export the runs at normal incidence")
+def last_digit(text: str) -> float:
+    """The place value of a quantity's last printed digit: 0.001 for "0.360mm" and "3.60e-1"."""
+    found = QUANTITY.fullmatch(text.lower())
+    assert found
+    return 10.0 ** int(Decimal(found["number"].replace(",", ".")).as_tuple().exponent)
 
 
 def leg_length(curve: Curve, name: str, default_unit: str, grid: Grid) -> float:
@@ -93,8 +47,7 @@ def leg_length(curve: Curve, name: str, default_unit: str, grid: Grid) -> float:
     scale = MM_PER_UNIT[unit or default_unit] / grid.mm
     length = value * scale
 
-    decimals = len(str(value).split(".")[-1])
-    half_last_digit = scale / 2 / 10**decimals
+    half_last_digit = scale * last_digit(curve.params[name]) / 2
     tolerance = min(half_last_digit + SNAP_SLACK * grid.step, MAX_SNAP * grid.step)
     nearest = float(grid.legs[np.abs(grid.legs - length).argmin()])
     if abs(nearest - length) <= tolerance:
@@ -109,10 +62,12 @@ def by_cell(
     assert stack.cross
     grid = Grid(stack.legs, stack.cross.leg_step, stack.mm)
     groups = defaultdict(list)
+    known: dict[tuple[str | None, ...], Legs] = {}  # a run's curves repeat its parameters
     for curve in curves:
-        check_normal_incidence(curve)
-        legs = tuple(leg_length(curve, name, unit, grid) for name in leg_names)
-        groups[legs].append(curve)
+        written = tuple(map(curve.params.get, leg_names))
+        if written not in known:
+            known[written] = tuple(leg_length(curve, name, unit, grid) for name in leg_names)
+        groups[known[written]].append(curve)
     return dict(groups)
 
 

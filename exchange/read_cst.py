@@ -66,27 +66,36 @@ def numbers(where: str, text: str, width: int) -> NDArray:
         raise BadInput(f"{where}: {cause}") from error
 
 
-def block_curves(where: str, block: Block) -> Iterator[Curve]:
+def is_polar_plot(heading: headings.Heading, second_column: NDArray) -> bool:
+    """The authors' export has magnitude and phase under one heading. Re and Im would be small."""
+    if heading.part == "":
+        return not (np.abs(second_column) <= np.pi).all()
+    return heading.part == "mag"
+
+
+def block_curves(path: Path, where: str, block: Block) -> Iterator[Curve]:
     params = headings.assignments("".join(PARAMETER_LINE.findall(block.above)))
     quoted = BETWEEN_HEADINGS.split(block.heading.strip('#" \t'))
     freq_title, *titles = (title.strip('"') for title in quoted)
     freq, *columns = numbers(where, block.below, 1 + len(titles))
 
-    # The authors' export of a polar plot has magnitude and phase under one heading.
-    if len(titles) == 1 and len(columns) == 2 and headings.parse(titles[0]).part in ("", "mag"):
-        titles = [f"{titles[0]} mag", f"{titles[0]} deg"]
-    if len(columns) != len(titles):
+    named = [headings.parse(title) for title in titles]
+    if len(named) == 1 and len(columns) == 2 and is_polar_plot(named[0], columns[1]):
+        named = [named[0]._replace(part="mag"), named[0]._replace(part="deg")]
+    if len(columns) != len(named):
         cause = f"{1 + len(columns)} values a row under {1 + len(titles)} column names"
         raise BadInput(f"{where}: {cause}")
 
-    for title, values in zip(titles, columns, strict=True):
-        heading = headings.parse(title)
-        freq_ghz = freq * headings.ghz_per_unit(where, freq_title)
-        yield Curve(where, params | heading.params, heading.label, heading.part, freq_ghz, values)
+    freq_ghz = freq * headings.ghz_per_unit(where, freq_title)
+    for heading, values in zip(named, columns, strict=True):
+        part = heading.part
+        if part == "angle":  # CST's phases are in degrees
+            part = "deg"
+        yield Curve(path, where, params | heading.params, heading.label, part, freq_ghz, values)
 
 
 def read(path: Path, text: str) -> list[Curve]:
     curves: list[Curve] = []
     for n, block in enumerate(blocks(text.lower()), 1):
-        curves += block_curves(f"{path}, block {n}", block)
+        curves += block_curves(path, f"{path}, block {n}", block)
     return curves

@@ -32,14 +32,25 @@ from numpy.typing import NDArray
 
 from common import tables
 from common.errors import BadInput
-from exchange import headings
-from exchange.curves import OUR_T, RUN_ID, Contents, Curve, ListedCell, Params, quantity
+from exchange import headings, incidence
+from exchange.curves import (
+    MESH_PASS,
+    QUANTITY,
+    RUN_ID,
+    Contents,
+    Curve,
+    ListedCell,
+    Params,
+    quantity,
+)
 from exchange.headings import FREQUENCY, Heading
 from exchange.units import GHZ_PER_UNIT
 
-UNIT_IN_BRACKETS = re.compile(r" ?[\[(](?P<unit>\w*)[\])]$")
-RUN_NUMBER_TITLES = (RUN_ID, "*")  # the first column of CST's and of HFSS's list of cells
-OTHER_PARAMETERS = ("theta", RUN_ID)  # what tells runs apart, beside the legs
+UNIT_IN_BRACKETS = re.compile(r" ?[\[(](?P<unit>[\w°]*)[\])]$")
+VARIABLE_NAME = re.compile(r"[\w .]+(?:/ ?[\w°]+)?")  # and so no expression
+RUN_NUMBER_TITLE = re.compile(rf"\*|{headings.RUN_NUMBER_NAME}")  # * in HFSS's list of cells
+MESH_PASS_TITLE = re.compile(headings.MESH_PASS_NAME)
+MAX_QUOTED_TITLES = 4
 INVERSE_MODEL_TITLE = "sin_phi_1"  # only the authors' data for their inverse model have it
 
 
@@ -54,9 +65,11 @@ class Columns(NamedTuple):
     variables: dict[int, Variable]
     freq: int | None
     results: dict[int, Heading]
+    unread: list[str]  # the titles of what may be results, but are not understood
 
 
 class Run(NamedTuple):
+    path: Path
     where: str
     params: Params
     numbers: dict[int, NDArray]  # (sample,) by column, for the frequency and the results
@@ -64,53 +77,84 @@ class Run(NamedTuple):
 
 def variable(title: str) -> Variable:
     """The title "$w1 [mm]" names the variable w1, in mm."""
-    title = title.removeprefix("$")
-    found = UNIT_IN_BRACKETS.search(title)
+    name = title.removeprefix("$")
+    unit = ""
+    found = UNIT_IN_BRACKETS.search(name)
     if found:
-        return Variable(title[: found.start()], found["unit"])
-    return Variable(title, "")
+        name = name[: found.start()]
+        unit = found["unit"]
+    if RUN_NUMBER_TITLE.fullmatch(name):
+        return Variable(RUN_ID, "")
+    if MESH_PASS_TITLE.fullmatch(name):
+        return Variable(MESH_PASS, "")
+    return Variable(name, unit)
 
 
 def is_header(leg_names: list[str], titles: list[str]) -> bool:
     if len(titles) < 2:
         return False
     names = {variable(title).name for title in titles}
-    if titles[0] in RUN_NUMBER_TITLES or names.issuperset(leg_names):
+    if titles[0] in (RUN_ID, "*") or names.issuperset(leg_names):
         return True
     has_leg = not names.isdisjoint(leg_names)
     has_freq = any(FREQUENCY.fullmatch(title) for title in titles)
-    return (has_leg or has_freq) and any(headings.parse(title).part for title in titles)
+    has_run = RUN_ID in names and len(titles) > 2
+    return (has_leg or has_freq or has_run) and any(map(headings.resembles_result, titles))
 
 
-def result_columns(titles: dict[int, str]) -> dict[int, Heading]:
-    """The columns of S-parameters or of t. Failing those, any results, for the refusal to quote."""
-    results = {}
-    s_or_t = {}
-    for i, title in titles.items():
-        heading = headings.parse(title)
-        if not heading.part:
-            continue
-        results[i] = heading
-        if heading.label == OUR_T or heading.label.startswith("s("):
-            s_or_t[i] = heading
-    return s_or_t or results
+def tells_runs_apart(title: str, is_before_freq: bool) -> bool:
+    """Whether a column that is neither a leg nor a result is a variable of the model."""
+    name, unit = variable(title)
+    if not VARIABLE_NAME.fullmatch(name) or headings.S_PARAMETER.search(name):
+        return False
+    if name in (RUN_ID, MESH_PASS) or incidence.may_be_angle(name, unit):
+        return True
+    return is_before_freq and title.endswith("]")  # as HFSS writes every swept variable
 
 
-def classify(header: list[str], leg_names: list[str]) -> Columns:
-    variables = {}
-    others = {}
+def classify(path: Path, header: list[str], leg_names: list[str]) -> Columns:
+    legs = {i for i, title in enumerate(header) if variable(title).name in leg_names}
+    freqs = [i for i, title in enumerate(header) if i not in legs and FREQUENCY.fullmatch(title)]
+    freq = min(freqs, default=None)
+    columns = Columns(variables={}, freq=freq, results={}, unread=[])
     for i, title in enumerate(header):
-        candidate = variable(title)
-        if candidate.name in leg_names or candidate.name in OTHER_PARAMETERS:
-            variables[i] = candidate
-        else:
-            others[i] = title
-    freq = next((i for i, title in others.items() if FREQUENCY.fullmatch(title)), None)
-    return Columns(variables, freq, result_columns(others))
+        heading = headings.parse(title)
+        if i in freqs:
+            continue
+        if i not in legs and heading.part:
+            columns.results[i] = heading
+        elif i in legs or tells_runs_apart(title, freq is not None and i < freq):
+            columns.variables[i] = variable(title)
+        elif headings.resembles_result(title):
+            columns.unread.append(f"'{title[: headings.MAX_LABEL_LENGTH]}'")
+
+    names = [name for name, _ in columns.variables.values()]
+    for name in leg_names:
+        if names.count(name) > 1:
+            raise BadInput(f"{path}: two columns are named {name}")
+    if freq is None and columns.results:
+        check_no_frequency(path, header, columns)
+    return columns
+
+
+def check_no_frequency(path: Path, header: list[str], columns: Columns) -> None:
+    """The stack's frequency may stand in only if no column can be meant to state one."""
+    for i, title in enumerate(header):
+        if i not in columns.results and re.search(r"freq|(?<![a-z])[kmgt]?hz\b", title):
+            wanted = "a frequency with its unit, like 'Freq [GHz]'"
+            raise BadInput(f"{path}: '{title[:40]}' is not {wanted}")
+
+
+def with_unit(field: str, unit: str) -> str:
+    """A column's unit belongs to its bare numbers. Other fields stay as they were written."""
+    found = QUANTITY.fullmatch(field.lower())
+    if found and not found["unit"]:
+        return field + unit
+    return field.lower()
 
 
 def row_params(fields: list[str], columns: Columns) -> Params:
-    return {name: fields[i] + unit for i, (name, unit) in columns.variables.items()}
+    return {name: with_unit(fields[i], unit) for i, (name, unit) in columns.variables.items()}
 
 
 def group_runs(path: Path, header: list[str], rows: tables.Rows, columns: Columns) -> Iterator[Run]:
@@ -133,7 +177,7 @@ def group_runs(path: Path, header: list[str], rows: tables.Rows, columns: Column
     for key, (line, fields) in first_rows.items():
         by_column = np.array(values[key]).reshape(-1, len(numeric)).T  # (column, sample)
         numbers = dict(zip(numeric, by_column, strict=True))
-        yield Run(f"{path}, line {line}", row_params(fields, columns), numbers)
+        yield Run(path, f"{path}, line {line}", row_params(fields, columns), numbers)
 
 
 def heading_ghz(where: str, heading: Heading, default_ghz: float) -> float:
@@ -155,7 +199,7 @@ def run_curves(
             ghz_per_unit = headings.ghz_per_unit(run.where, header[columns.freq])
             freq_ghz = run.numbers[columns.freq] * ghz_per_unit
         params = run.params | heading.params
-        yield Curve(run.where, params, heading.label, heading.part, freq_ghz, values)
+        yield Curve(run.path, run.where, params, heading.label, heading.part, freq_ghz, values)
 
 
 def read(path: Path, leg_names: list[str], default_ghz: float) -> Contents:
@@ -165,13 +209,17 @@ def read(path: Path, leg_names: list[str], default_ghz: float) -> Contents:
     if INVERSE_MODEL_TITLE in header:
         cause = "holds a surrogate's predictions for the inverse model, not solved cells"
         raise BadInput(f"{path}: {cause}")
-    columns = classify(header, leg_names)
+    columns = classify(path, header, leg_names)
 
-    contents = Contents(curves=[], listed=[])
+    contents = Contents(curves=[], listed=[], unread=columns.unread)
     if columns.results:
         for run in group_runs(path, header, rows, columns):
             contents.curves.extend(run_curves(run, header, columns, default_ghz))
+    elif columns.unread and columns.freq is not None:
+        quoted = ", ".join(columns.unread[:MAX_QUOTED_TITLES])
+        raise BadInput(f"{path}: {quoted}: not an S-parameter's plain part; {headings.ACCEPTED}")
     else:
         for line, fields in rows:
-            contents.listed.append(ListedCell(f"{path}, line {line}", row_params(fields, columns)))
+            params = row_params(fields, columns)
+            contents.listed.append(ListedCell(path, f"{path}, line {line}", params))
     return contents

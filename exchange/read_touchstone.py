@@ -33,7 +33,10 @@ from exchange import headings
 from exchange.curves import Curve
 
 SUFFIX = re.compile(r"\.(s\d\d?p|ts)", re.IGNORECASE)
-OPTION_LINE = re.compile(r"^[ \t]*#", re.MULTILINE)
+OPTION_LINE = re.compile(r"^[ \t]*#(?P<options>[^!\n]*)", re.MULTILINE)
+# The options in the order that scikit-rf demands, each with its default first.
+OPTIONS = (("ghz", "hz", "khz", "mhz"), ("s", "y", "z", "g", "h"), ("ma", "db", "ri"))
+INFORMATION = re.compile(r"\[begin information\].*?\[end information\]", re.IGNORECASE | re.DOTALL)
 HALF_MATRIX = re.compile(r"\[matrix format\]\s+[lu]", re.IGNORECASE)  # lower or upper
 CST_PORT_COMMENT = re.compile(
     r'touchstone port \d+ *= *cst \w+ port (?P<port>\w+) *\(".*"\)(?: *mode *(?P<mode>\d+))?'
@@ -51,8 +54,29 @@ def recognises(path: Path) -> bool:
     return bool(SUFFIX.fullmatch(path.suffix))
 
 
+def ordered_options(line: re.Match[str]) -> str:
+    """The format allows any order, and omissions: "# RI R 377 MHz" -> "# mhz s ri r 377"."""
+    words = line["options"].lower().split()
+    ordered: list[str] = []
+    for choices in OPTIONS:
+        given = [word for word in words if word in choices]
+        if len(given) > 1:
+            raise ValueError(f"its option line says both {given[0]} and {given[1]}")
+        ordered += given or choices[:1]
+    resistance = [word for word in words if word not in ordered]
+    if resistance and resistance[0] != "r":
+        raise ValueError(f"its option line says {resistance[0][:40]!r}")
+    return " ".join(["#", *ordered, *resistance, ""])
+
+
+def as_comment(block: re.Match[str]) -> str:
+    return "! " + block[0].replace("\n", "\n! ")
+
+
 def suit_scikit_rf(text: str) -> str:
     """The same data, in a form that scikit-rf reads correctly."""
+    text = INFORMATION.sub(as_comment, text)
+    text = OPTION_LINE.sub(ordered_options, text, count=1)
     if HALF_MATRIX.search(text):
         # The order means nothing here, but under 21_12 scikit-rf mirrors the empty half.
         return text.replace("21_12", "12_21")
@@ -62,9 +86,9 @@ def suit_scikit_rf(text: str) -> str:
 def parse(path: Path, text: str, renormalised: bool) -> Network:
     import skrf  # only this format needs it
 
-    stream = io.StringIO(suit_scikit_rf(text))
-    stream.name = path.name  # its suffix gives the number of ports
     try:
+        stream = io.StringIO(suit_scikit_rf(text))
+        stream.name = path.name  # its suffix gives the number of ports
         file = skrf.io.Touchstone(stream)  # not skrf.Network, which tries to unpickle its file
         s = file.s
         if renormalised:  # back to the Floquet mode's own impedance
@@ -105,6 +129,6 @@ def read(path: Path, text: str, renormalised: bool) -> list[Curve]:
     for out, into in product(range(len(ports)), repeat=2):
         label = headings.parse(f"s({ports[out]},{ports[into]})".lower()).label
         s = network.s[:, out, into]
-        curves.append(Curve(str(path), params, label, "re", network.freq_ghz, s.real))
-        curves.append(Curve(str(path), params, label, "im", network.freq_ghz, s.imag))
+        curves.append(Curve(path, str(path), params, label, "re", network.freq_ghz, s.real))
+        curves.append(Curve(path, str(path), params, label, "im", network.freq_ghz, s.imag))
     return curves

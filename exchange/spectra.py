@@ -1,22 +1,21 @@
 """Merge each cell's curves into one spectrum, and take its t at the wanted frequencies."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from common.errors import BadInput
-from exchange import conventions
+from exchange import conventions, interpolation
 from exchange.conventions import Setup
 from exchange.curves import Curve, Part
 from exchange.joining import Legs
 
 GHZ_DECIMALS = 7  # so that one frequency written in two units is one sample
 BAND_SLACK_GHZ = 1e-6  # the ends of a sweep may be rounded
-INDEX_DECIMALS = 3  # a frequency within a thousandth of a step from a sample is that sample
 MAX_REPEAT_DIFFERENCE = 0.05  # between two solves of one cell; a new mesh changes less
-MAX_STEP = 1.0  # of t between samples. At |t| = 1 it is 60 degrees
 MAX_LOSSLESS_T = 1.0001  # the digits of an export may round |T| = 1 up to this
 MAX_PLAUSIBLE_T = 1.1  # mesh error can lift a nearly lossless cell a little above 1
 MAX_PRINTED_PLACES = 10
@@ -44,6 +43,7 @@ class Outcome(NamedTuple):
 class Solved(NamedTuple):
     w: NDArray  # (cell, layer), of the cells that are kept
     t: NDArray  # complex (cell, freq)
+    paths: list[Path]  # (cell,), the export that each was read from
     notes: dict[str, list[str]]  # each finding, with the places of the runs that it concerns
 
 
@@ -87,7 +87,7 @@ def merge(where: str, curves: list[Curve]) -> Spectrum:
         s21 = first.values[in_first] + 1j * second.values[in_second]
     all_paired = len(first.values) == len(second.values) == len(s21)
     complete = first.complete and second.complete and all_paired
-    return Spectrum(freq_ghz, s21, complete, second.duplicated)
+    return Spectrum(freq_ghz, s21, complete, first.duplicated or second.duplicated)
 
 
 def has_failed(where: str, spectrum: Spectrum, wanted_ghz: NDArray) -> bool:
@@ -103,26 +103,18 @@ def has_failed(where: str, spectrum: Spectrum, wanted_ghz: NDArray) -> bool:
     return bool(outside.any())
 
 
-def interpolate(where: str, freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray) -> NDArray:
-    """t (sample,) at wanted_ghz (freq,), linearly in magnitude and in unwrapped phase."""
-    index = np.interp(wanted_ghz, freq_ghz, np.arange(len(t))).round(INDEX_DECIMALS)
-    t_below = t[np.floor(index).astype(int)]
-    t_above = t[np.ceil(index).astype(int)]
-    if (np.abs(t_above - t_below) > MAX_STEP).any():
-        remedy = "check --port-mm, or export more frequencies"
-        raise BadInput(f"{where}: the phase turns too fast to interpolate; {remedy}")
-    magnitude = np.interp(wanted_ghz, freq_ghz, np.abs(t))
-    phase_rad = np.interp(wanted_ghz, freq_ghz, np.unwrap(np.angle(t)))
-    return magnitude * np.exp(1j * phase_rad)
-
-
 def cell_outcome(where: str, curves: list[Curve], wanted_ghz: NDArray, setup: Setup) -> Outcome:
     spectrum = merge(where, curves)
     if has_failed(where, spectrum, wanted_ghz):
         return Outcome(None, [FAILED])
     # The air goes first: without its delay, the phase turns slowly enough to unwrap.
     t = conventions.to_our_t(spectrum.values, spectrum.freq_ghz, curves[0].label, setup)
-    t = interpolate(where, spectrum.freq_ghz, t, wanted_ghz)
+    try:
+        t = interpolation.interpolate(where, spectrum.freq_ghz, t, wanted_ghz)
+    except BadInput:
+        if spectrum.complete:
+            raise
+        return Outcome(None, [FAILED])  # it lacks the very samples that are needed
 
     findings = []
     if not spectrum.complete:
@@ -141,6 +133,7 @@ def collect(runs: dict[Legs, list[Curve]], wanted_ghz: NDArray, setup: Setup) ->
     """The transmission of every usable cell at wanted_ghz (freq,), in our conventions."""
     w = []
     t = []
+    paths = []
     notes = defaultdict(list)
     for legs, curves in runs.items():
         where = curves[-1].where
@@ -150,7 +143,8 @@ def collect(runs: dict[Legs, list[Curve]], wanted_ghz: NDArray, setup: Setup) ->
         if outcome.t is not None:
             w.append(legs)
             t.append(outcome.t)
-    return Solved(np.array(w), np.array(t), dict(notes))
+            paths.append(curves[-1].path)
+    return Solved(np.array(w), np.array(t), paths, dict(notes))
 
 
 def note_line(finding: str, places: list[str], cell_count: int) -> str:

@@ -457,7 +457,7 @@ def test_an_honest_board_passes(read, capsys):
 @pytest.mark.parametrize("board", [PAPER, ETCHED], ids=["nominal", "etched"])
 def test_sign_and_port_mistakes_are_named(read, board):
     with pytest.raises(
-        BadInput, match=r"\^2: the phase has the other sign \(toggle --flip-sign\)\."
+        BadInput, match=r"\^2: the phase has the other sign \(toggle --flip-sign\)$"
     ):
         read(solved(board, path_mm=7, sign=np.conj), "--port-mm 3 4")
     read(solved(board, path_mm=7, sign=np.conj), "--port-mm 3 4 --flip-sign")
@@ -477,6 +477,8 @@ def test_other_mistakes_are_named(read):
     with pytest.raises(BadInput, match=r"\^2: the lengths are in mm"):
         read(solved(), "--port-mm 0 0 --unit mil")
     with pytest.raises(BadInput, match="no usual mistake"):
+        read(solved(w=EFFICIENT[[3, 0, 5, 1, 6, 2, 4]]), "--port-mm 0 0")
+    with pytest.raises(BadInput, match="fit other cells of the list"):
         read(solved(w=EFFICIENT[::-1]), "--port-mm 0 0")
     with pytest.raises(
         BadInput, match="at 19 GHz.*offset"
