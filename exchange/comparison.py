@@ -1,6 +1,6 @@
 """Compare imported cells with our solver, and refuse them if a mistake shows.
 
-The most efficient cells show mistakes that all runs share (mistakes.py). A wider sample then shows
+A few efficient cells show mistakes that all runs share (mistakes.py). A wider sample then shows
 the order of the layers (layer_order.py), single runs that are not of their cell, and the difference
 that is printed.
 """
@@ -17,6 +17,7 @@ from exchange import fitting, layer_order, mistakes
 from exchange.layer_order import Sample
 from exchange.mistakes import Case
 
+EFFICIENT_SHARE = 0.9  # of the least |t| among the best cells
 SAMPLE_SECONDS = 0.05  # for one solve of the sample, which is several times the size of a LUT
 MAX_SAMPLE = 256
 MAX_LENGTHS = 128  # distinct ones in the sample: our solver must tabulate each
@@ -34,9 +35,20 @@ def checked_columns(freq_ghz: NDArray) -> list[int]:
     return list(dict.fromkeys(rising[[0, len(rising) // 2, -1]].tolist()))
 
 
+def efficient_rows(t: NDArray) -> NDArray:
+    """Efficient cells of t (cell,), whose phase is least noisy, spread over all phases.
+
+    The very best would not do: in a LUT they are near copies of one symmetric cell.
+    """
+    best = np.argsort(-np.abs(t))[: fitting.CELLS]
+    efficient = np.flatnonzero(np.abs(t) >= EFFICIENT_SHARE * np.abs(t[best[-1]]))
+    by_phase = efficient[np.argsort(np.angle(t[efficient]))]
+    return by_phase[np.linspace(0, len(by_phase) - 1, len(best)).round().astype(int)]
+
+
 def sample_rows(data: Response, column: int) -> NDArray:
-    """The most efficient cells, whose phase is least noisy; then as many others as are cheap."""
-    rows = np.argsort(-np.abs(data.t[:, column]))[: fitting.CELLS].tolist()
+    """The efficient cells of one fit, then as many others as are cheap to solve."""
+    rows = efficient_rows(data.t[:, column]).tolist()
     count = min(len(data.w), MAX_SAMPLE, mom.affordable(data.stack, SAMPLE_SECONDS))
     lengths = set(data.w[rows].ravel())
     for row in np.linspace(0, len(data.w) - 1, count).round().astype(int):

@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Imported cells, the most efficient first."""
+    """Imported cells, the efficient ones first."""
 
     w: NDArray  # (cell, layer)
     t: NDArray  # (cell,)

@@ -23,13 +23,13 @@ MAX_MISFIT = 0.35  # beyond it, the data are not of this board
 SUSPICIOUS_MISFIT = 0.05  # a board 3% off in eps_r, and etched, stays below
 SUSPICIOUS_MISFIT_WITH_ANGLES = 0.012  # if some variable has the size of an angle
 USUAL_ANGLES_DEG = (20.0, 30.0, 45.0, 60.0)
-ROW_SLIPS = (-3, -2, -1, 1, 2, 3)
+MAX_SLIP = 36  # rows, either way: all round a LUT
 
 OTHER_SIGN = "the phase has the other sign (toggle --flip-sign)"
 OTHER_CELLS = "the results fit other cells of the list; check which run is which cell"
 UNEXPLAINED = (
-    "no usual mistake fits; check that the stack file and the order of --params describe the model,"
-    " that each run is with its own cell, and that Touchstone data were not renormalised"
+    "no usual mistake fits; check that the stack file, the port distances and the order of --params"
+    " are the model's, that each run is with its own cell, and that no data were renormalised"
 )
 
 
@@ -80,8 +80,9 @@ def row_guesses(t: NDArray, rows: NDArray) -> list[Guess]:
 
     In a table sorted by phase, the first looks like a port distance, and the second like a sign.
     """
-    reordered = [np.roll(t, slip) for slip in ROW_SLIPS] + [t[::-1]]
-    return [Guess([OTHER_CELLS], values[rows]) for values in reordered]
+    slips = {slip % len(t) for slip in range(-MAX_SLIP, MAX_SLIP + 1)} - {0}
+    other_rows = [(rows + slip) % len(t) for slip in slips] + [len(t) - 1 - rows]
+    return [Guess([OTHER_CELLS], t[others]) for others in other_rows]
 
 
 def oblique_guesses(
