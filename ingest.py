@@ -78,10 +78,11 @@ def main() -> None:
     accounted_for = {*leg_names, *map(sweeps.plain_name, args.unrelated)}
     incidence.check_normal(curves, stack, accounted_for)
 
+    air_mm = sum(args.port_mm or [])
     if all(curve.label == OUR_T for curve in curves):  # from face to face already
-        setup = Setup(args.unit or stack.unit, sum(args.port_mm or []), args.flip_sign)
+        setup = Setup(args.unit or stack.unit, air_mm, args.flip_sign, stack.freq_ghz)
     elif args.port_mm:
-        setup = Setup(args.unit or DEFAULT_LENGTH_UNIT, sum(args.port_mm), args.flip_sign)
+        setup = Setup(args.unit or DEFAULT_LENGTH_UNIT, air_mm, args.flip_sign, stack.freq_ghz)
     else:
         meaning = "the air between each face and its port (0 0 if none)"
         raise BadInput(f"{paths[0]}: needs --port-mm D1 D2, {meaning}")

@@ -30,6 +30,7 @@ class Setup(NamedTuple):
     unit: str  # of lengths that are written without one
     air_mm: float  # d1 + d2
     flip_sign: bool  # whether the phase has the sign opposite to its layout's
+    design_ghz: float  # the stack's frequency
 
 
 def k0_per_mm(freq_ghz: NDArray | float) -> NDArray | float:

@@ -12,9 +12,10 @@ from common.errors import BadInput
 INDEX_DECIMALS = 3  # a frequency within a thousandth of a step from a sample is that sample
 MAX_STEP = 1.0  # of t between samples. At |t| = 1 it is 60 degrees
 MAX_ERROR = 0.005  # of t, as estimated. At |t| = 1 it is 0.3 degrees, or 0.01 in |T|^2
-# The distance between the two samples, over the frequency:
-MAX_GAP = 0.01  # in a wider one, a whole resonance can hide from its neighbours
-MAX_LONE_GAP = 0.001  # if there are no others
+# The distance between the two samples, over the frequency. Below the design frequency that one
+# counts instead, since a cell has no sharper resonances there.
+MAX_GAP = 0.025  # in a wider one, a whole resonance can hide from its neighbours
+MAX_LONE_GAP = 0.001  # if there are no other samples
 
 
 def curvature(freq_ghz: NDArray, y: NDArray, below: NDArray) -> NDArray:
@@ -25,10 +26,12 @@ def curvature(freq_ghz: NDArray, y: NDArray, below: NDArray) -> NDArray:
     return np.maximum(at_samples[below], at_samples[below + 1])
 
 
-def is_bounded(freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray, below: NDArray) -> NDArray:
+def is_bounded(
+    freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray, below: NDArray, design_ghz: float
+) -> NDArray:
     """Whether the error is small at wanted_ghz (freq,), each just above its sample `below`."""
     above = below + 1
-    gap = (freq_ghz[above] - freq_ghz[below]) / wanted_ghz
+    gap = (freq_ghz[above] - freq_ghz[below]) / np.maximum(wanted_ghz, design_ghz)
     if len(t) < 3:
         return gap <= MAX_LONE_GAP
     magnitude = np.abs(t)
@@ -39,13 +42,15 @@ def is_bounded(freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray, below: NDArra
     return (gap.round(6) <= MAX_GAP) & (error <= MAX_ERROR)
 
 
-def check_gaps(where: str, freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray) -> None:
+def check_gaps(
+    where: str, freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray, design_ghz: float
+) -> None:
     """Refuse wanted_ghz (freq,), which lie between samples, unless the samples bound the error."""
     below = np.searchsorted(freq_ghz, wanted_ghz) - 1
     if (np.abs(t[below + 1] - t[below]) > MAX_STEP).any():
         remedy = "check --port-mm, or export more frequencies"
         raise BadInput(f"{where}: the phase turns too fast to interpolate; {remedy}")
-    bounded = is_bounded(freq_ghz, t, wanted_ghz, below)
+    bounded = is_bounded(freq_ghz, t, wanted_ghz, below, design_ghz)
     if not bounded.all():
         first = bounded.argmin()
         samples = f"{freq_ghz[below[first]]:g} and {freq_ghz[below[first] + 1]:g} GHz"
@@ -54,12 +59,14 @@ def check_gaps(where: str, freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray) -
         raise BadInput(f"{where}: {cause}; {remedy}")
 
 
-def interpolate(where: str, freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray) -> NDArray:
+def interpolate(
+    where: str, freq_ghz: NDArray, t: NDArray, wanted_ghz: NDArray, design_ghz: float
+) -> NDArray:
     """t (sample,) at wanted_ghz (freq,), which lie within the rising freq_ghz (sample,)."""
     index = np.interp(wanted_ghz, freq_ghz, np.arange(len(t))).round(INDEX_DECIMALS)
     between = index % 1 != 0
     if between.any():
-        check_gaps(where, freq_ghz, t, wanted_ghz[between])
+        check_gaps(where, freq_ghz, t, wanted_ghz[between], design_ghz)
     magnitude = np.interp(wanted_ghz, freq_ghz, np.abs(t))
     phase_rad = np.interp(wanted_ghz, freq_ghz, np.unwrap(np.angle(t)))
     return magnitude * np.exp(1j * phase_rad)

@@ -28,8 +28,8 @@ MAX_SLIP = 36  # rows, either way: all round a LUT
 OTHER_SIGN = "the phase has the other sign (toggle --flip-sign)"
 OTHER_CELLS = "the results fit other cells of the list; check which run is which cell"
 UNEXPLAINED = (
-    "no usual mistake fits; check that the stack file, the port distances and the order of --params"
-    " are the model's, that each run is with its own cell, and that no data were renormalised"
+    "no usual mistake fits; check the stack file, the port distances, the sign of the phase and the"
+    " order of --params, that each run is with its own cell, and that no data were renormalised"
 )
 
 
@@ -86,18 +86,25 @@ def row_guesses(t: NDArray, rows: NDArray) -> list[Guess]:
 
 
 def oblique_guesses(
-    stack: Stack, w: NDArray, t: NDArray, freq_ghz: float, angles_deg: list[float]
+    stack: Stack, w: NDArray, t: NDArray, normal: NDArray, freq_ghz: float, angles_deg: list[float]
 ) -> list[Guess]:
-    """Our t (cell, shift) at the angle that suits t (cell,) best, in each polarisation."""
+    """Our t (cell, shift) at the angle that suits t (cell,) best, in each polarisation.
+
+    To choose the angle, its change of t is added to our `normal` t (cell, shift) at every shift.
+    """
     wavelength = C_MM_GHZ / (freq_ghz * fitting.SHIFTS[-1]) / stack.mm
     max_sine = wavelength / max(stack.period) - 1  # beyond it there are grating lobes
     angles_deg = [theta for theta in angles_deg if np.sin(np.radians(theta)) < max_sine]
     if not angles_deg:
         return []
+    unshifted = normal[:, [len(fitting.SHIFTS) // 2]]
     guesses = []
     for pol in ("te", "tm"):
-        ours = np.hstack([mom.solve(stack, w, [freq_ghz], x, pol=pol).t for x in angles_deg])
-        theta_deg = angles_deg[misfits(t, ours).argmin()]
+        misfit_at = {}
+        for angle in angles_deg:
+            change = mom.solve(stack, w, [freq_ghz], angle, pol=pol).t - unshifted
+            misfit_at[angle] = misfits(t, normal + change).min()
+        theta_deg = min(misfit_at, key=misfit_at.__getitem__)
         mistake = f"the results fit incidence at about {theta_deg:g} deg; solve at normal incidence"
         guesses.append(Guess([mistake], solve_shifted(stack, w, freq_ghz, theta_deg, pol)))
     return guesses
@@ -182,7 +189,7 @@ def diagnose(case: Case, column: int, rows: NDArray) -> Diagnosis:
     suspicious = SUSPICIOUS_MISFIT_WITH_ANGLES if angles_deg else SUSPICIOUS_MISFIT
     if as_given.min() > suspicious:
         angles_deg = sorted({*angles_deg, *USUAL_ANGLES_DEG})
-        for mistakes, values in oblique_guesses(stack, w, t, freq_ghz, angles_deg):
+        for mistakes, values in oblique_guesses(stack, w, t, ours[0].values, freq_ghz, angles_deg):
             incurable.append(Explanation(mistakes, misfits(t, values).min()))
     if verdict(curable, incurable, len(t)):
         for order in layer_order.exchanges(leg_names):

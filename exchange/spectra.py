@@ -110,7 +110,7 @@ def cell_outcome(where: str, curves: list[Curve], wanted_ghz: NDArray, setup: Se
     # The air goes first: without its delay, the phase turns slowly enough to unwrap.
     t = conventions.to_our_t(spectrum.values, spectrum.freq_ghz, curves[0].label, setup)
     try:
-        t = interpolation.interpolate(where, spectrum.freq_ghz, t, wanted_ghz)
+        t = interpolation.interpolate(where, spectrum.freq_ghz, t, wanted_ghz, setup.design_ghz)
     except BadInput:
         if spectrum.complete:
             raise

@@ -279,7 +279,8 @@ def test_what_is_interpolated_is_close(stride):
     errors = []
     for t in mom.solve(PAPER, LUT_W, freq_ghz).t:
         try:
-            got = interpolation.interpolate("", freq_ghz[::stride], t[::stride], freq_ghz[[wanted]])
+            samples = (freq_ghz[::stride], t[::stride])
+            got = interpolation.interpolate("", *samples, freq_ghz[[wanted]], design_ghz=20)
             errors.append(abs(got[0] - t[wanted]))
         except BadInput:
             assert stride == 8
