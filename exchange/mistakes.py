@@ -21,7 +21,7 @@ MIN_OFFSET_DEG = 10  # a smaller offset of the phase may be the board's own
 MAX_MISFIT = 0.35  # beyond it, the data are not of this board
 # Oblique incidence takes seconds to try, so only a misfit above these earns it.
 SUSPICIOUS_MISFIT = 0.05  # a board 3% off in eps_r, and etched, stays below
-SUSPICIOUS_MISFIT_WITH_ANGLES = 0.012  # if some variable has the size of an angle
+CLOSE_MISFIT = 0.012  # if some variable has the size of an angle, or a mistake is about to be named
 USUAL_ANGLES_DEG = (20.0, 30.0, 45.0, 60.0)
 MAX_SLIP = 36  # rows, either way: all round a LUT
 
@@ -186,8 +186,9 @@ def diagnose(case: Case, column: int, rows: NDArray) -> Diagnosis:
     for mistakes, values in row_guesses(data.t[:, column], rows):
         incurable.append(Explanation(mistakes, misfits(values, ours[0].values).min()))
 
-    suspicious = SUSPICIOUS_MISFIT_WITH_ANGLES if angles_deg else SUSPICIOUS_MISFIT
-    if as_given.min() > suspicious:
+    best = likeliest(curable + incurable, len(t))
+    has_grounds = bool(angles_deg or best.mistakes)
+    if best.misfit > (CLOSE_MISFIT if has_grounds else SUSPICIOUS_MISFIT):
         angles_deg = sorted({*angles_deg, *USUAL_ANGLES_DEG})
         for mistakes, values in oblique_guesses(stack, w, t, ours[0].values, freq_ghz, angles_deg):
             incurable.append(Explanation(mistakes, misfits(t, values).min()))

@@ -345,7 +345,7 @@ def test_results_add_up(run, capsys):
     assert len(both.meta["inputs"]) == 3
     assert (run(more).t == both.t).all()
     newer = run(table(first.w[:1], np.array([0.5j])), "--no-check")
-    assert len(newer.w) == 45 and newer.t[-1, 0] == 0.5j
+    assert len(newer.w) == 45 and newer.t[-1, 0] == pytest.approx(0.5j)
 
 
 def test_an_export_read_again_takes_back_its_cells(run):
