@@ -336,12 +336,15 @@ def check_frequencies(freq_ghz: ArrayLike) -> NDArray:
     return values
 
 
-def same_board(stack: Stack, other: Stack) -> bool:
-    """Whether two stacks differ at most in their grid of legs, which is a choice of the search."""
+def on_grid_of(stack: Stack, other: Stack) -> Stack:
+    """The same board with the other's grid of legs, which is a choice of the search."""
     if not stack.cross or not other.cross:
-        return stack == other
-    cross = replace(other.cross, trace=stack.cross.trace, gap=stack.cross.gap)
-    return replace(stack, cross=cross) == other
+        return stack
+    return replace(stack, cross=replace(other.cross, trace=stack.cross.trace, gap=stack.cross.gap))
+
+
+def same_board(stack: Stack, other: Stack) -> bool:
+    return on_grid_of(stack, other) == other
 
 
 def difference(stack: Stack, other: Stack) -> str:

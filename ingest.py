@@ -7,6 +7,11 @@ to face. If --out holds earlier results for the same board and frequencies, thes
 exchange/conventions.py has the conversion, and docs/cst_hfss.md is the guide.
 """
 
+if __name__ == "__main__":
+    from common import startup
+
+    startup.begin()
+
 from glob import glob
 from pathlib import Path
 
@@ -72,6 +77,7 @@ def main() -> None:
     paths = [path for pattern in args.files for path in expand(pattern)]
     freq_ghz = np.array(args.freq_ghz or [stack.freq_ghz])
     earlier = accumulation.earlier_results(args.out, stack, freq_ghz)
+    outputs = cli.outputs([args.out], paths, presumed=[args.out])  # its results are added to
 
     options = results.Options(leg_names, stack.freq_ghz, args.curve, args.renormalised)
     curves = numbering.with_listed_cells(results.read(paths, options), leg_names)
@@ -94,9 +100,9 @@ def main() -> None:
         print(spectra.note_line(finding, places, len(runs)))
     if len(w) == 0:
         raise BadInput(f"{paths[0]}: every cell is left out: {'; '.join(notes)}")
-    joining.check_range(paths[0], stack, w, setup.unit)
+    stack = joining.stack_that_holds(paths[0], stack, w, setup.unit)
 
-    meta: ResponseMeta = {**cli.origin(paths), "source": "outside", "notes": notes}
+    meta: ResponseMeta = {**outputs.origin, "source": "outside", "notes": notes}
     data = responses.Response(stack, w, freq_ghz, t, meta)
     if not args.no_check:
         case = Case(data, leg_names, setup, incidence.possible_angles(curves, accounted_for))
@@ -106,7 +112,8 @@ def main() -> None:
     if earlier:
         solved, tally = accumulation.combine(earlier, solved)
         print(tally)
-    accumulation.save(args.out, solved)
+    with outputs.writing():
+        accumulation.save(args.out, solved)
     size = f"{len(solved.data.w):,} cells x {len(freq_ghz)} frequencies"
     print(f"{args.out}: {size}, from {curves[0].label}")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cell import MAX_FREQ_GHZ, Stack, difference, same_board, stack_of
+from cell import MAX_FREQ_GHZ, Stack, difference, on_grid_of, same_board, stack_of
 from common import cells, files
 from common.errors import BadInput
 from common.files import File
@@ -82,7 +82,8 @@ def load_within(path: File, stack: Stack) -> Response:
     """A response file of this board on any grid of legs, less the cells outside this range."""
     data = load(path)
     if not same_board(data.stack, stack):
-        raise BadInput(f"{path}: belongs to another stack: it has {difference(data.stack, stack)}")
+        cause = difference(on_grid_of(data.stack, stack), stack)
+        raise BadInput(f"{path}: belongs to another stack: it has {cause}")
     return data.subset(np.flatnonzero(cells.in_range(stack, data.w).all(axis=1)))._replace(
         stack=stack
     )

@@ -28,18 +28,6 @@ def digests(paths: list[Path]) -> NDArray:
     return np.array([of_path[path] for path in paths])
 
 
-def _on_grid_of(stack: Stack, other: Stack) -> Stack:
-    if not stack.cross or not other.cross:
-        return stack
-    cross = replace(other.cross, trace=stack.cross.trace, gap=stack.cross.gap)
-    return replace(stack, cross=cross)
-
-
-def _same_board(stack: Stack, other: Stack) -> bool:
-    """Whether two stacks are equal but for the leg grid, which is a choice of the search."""
-    return _on_grid_of(stack, other) == other
-
-
 def listing(freq_ghz: NDArray) -> str:
     if len(freq_ghz) > 3:
         return f"{len(freq_ghz)} frequencies from {freq_ghz.min():g} to {freq_ghz.max():g} GHz"
@@ -57,8 +45,8 @@ def earlier_results(path: Path, stack: Stack, freq_ghz: NDArray) -> Results | No
     if data.meta["source"] != "outside":
         cause = f"holds results of {data.meta['source']}, not of your solver"
         raise BadInput(f"{path}: {cause}; {REMEDY}")
-    if not _same_board(data.stack, stack):
-        difference = cell.difference(_on_grid_of(data.stack, stack), stack)
+    if not cell.same_board(data.stack, stack):
+        difference = cell.difference(cell.on_grid_of(data.stack, stack), stack)
         raise BadInput(f"{path}: holds results for another board, with {difference}; {REMEDY}")
     same = np.isclose(freq_ghz[:, None], data.freq_ghz, rtol=SAME_FREQUENCY)  # (wanted, held)
     if not same.any(axis=0).all() or not same.any(axis=1).all():

@@ -1,6 +1,7 @@
 """Read the leg lengths among each curve's parameters, and group the curves by them."""
 
 from collections import defaultdict
+from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -29,6 +30,9 @@ class Grid(NamedTuple):
     legs: NDArray  # (token,)
     step: float
     mm: float  # per unit of the stack
+
+
+IN_RANGE_SHARE = 0.75  # of all lengths; in a wrong unit far fewer would be
 
 
 def last_digit(text: str) -> float:
@@ -86,10 +90,23 @@ def likeliest_unit(stack: Stack, w: NDArray, unit: str) -> str:
     return unit
 
 
-def check_range(path: File, stack: Stack, w: NDArray, unit: str) -> None:
-    """Refuse cells (cell, layer) that do not fit the stack, naming a unit in which they would."""
+def stack_that_holds(path: File, stack: Stack, w: NDArray, unit: str) -> Stack:
+    """The stack, with its range of legs widened for cells that were chosen on a wider grid.
+
+    If the lengths are not of that kind, refuses them and names a unit in which they would fit.
+    """
+    assert stack.cross
+    cross = stack.cross
+    room = min(stack.period) - cross.gap - 2 * cross.trace  # a longer leg would touch the next cap
+    if cells.in_range(stack, w).mean() > IN_RANGE_SHARE and w.min() >= 0 and w.max() < room:
+        if not cells.in_range(stack, w).all():
+            leg_min = min(cross.leg_min, float(w.min()))
+            leg_max = max(cross.leg_max, float(w.max()))
+            return replace(stack, cross=replace(cross, leg_min=leg_min, leg_max=leg_max))
+        return stack
     where = f"{path} read in {unit}"
     likeliest = likeliest_unit(stack, w, unit)
     if likeliest != unit:
         where += f" (--unit {likeliest} fits)"
     cells.check(where, stack, w)
+    return stack
