@@ -132,6 +132,7 @@ def main() -> None:
     elif args.peer:
         print(f"mamba-ssm will not be timed: --only {args.only} leaves out the kernels' part")
 
+    print("each part takes some minutes", flush=True)
     with outputs.writing():
         count = record(chain(*parts), out)
     print(f"{out}: {count} figures")

@@ -78,8 +78,12 @@ def copy_aside(path: Path) -> Path:
     copy = path.parent / REPLACED / f"{path.stem}.{stamp}{path.suffix}"
     while copy.exists():
         copy = copy.with_stem(f"{copy.stem}+")
-    with files.atomic(copy) as scratch:
-        shutil.copy2(path, scratch)
+    copy.parent.mkdir(exist_ok=True)
+    try:
+        os.link(path, copy)  # takes no room, and files are replaced, never written in place
+    except OSError:  # a file system without links
+        with files.atomic(copy) as scratch:
+            shutil.copy2(path, scratch)
     return copy
 
 

@@ -39,7 +39,7 @@ class Verifier:
         if model.meta["source"] == "outside":
             from design.matching import MatchedSolver  # brings in the default recipe
 
-            self.name = "our solver, matched to your solver"
+            self.name = "our solver matched to your solver"
             self.matched = MatchedSolver(model, users_results(model, folder))
 
     def label(self, w: NDArray) -> NDArray:

@@ -81,6 +81,7 @@ def test_agrees_with_cst():
     alone = replace(
         PAPER, layers=tuple(x for n, x in enumerate(PAPER.layers) if n == 2 or isinstance(x, Slab))
     )
+    alone = replace(alone, cross=replace(PAPER.cross, leg_max=81))  # the last length is 80.8
     t, _ = solve(alone, np.arange(14)[:, None] * 3 / 19 / 0.0254, [20])
     assert abs(t[:, 0] - CST).mean() < 0.006
 
@@ -328,9 +329,9 @@ assert "torch" not in sys.modules
 @pytest.mark.parametrize(
     "w, options, message",
     [
-        ([[14, 58]], {}, r"need w \(cell, 5\)"),
+        ([[14, 58]], {}, "the stack has 5 crosses"),
         (FEM[:1, :5], {"pol": "x"}, "te or tm"),
-        (FEM[:1, :5], {"theta_deg": 90}, "theta in"),
+        (FEM[:1, :5], {"theta_deg": 90}, "theta_deg = 90"),
         (np.linspace(0, 80, 25_000).reshape(-1, 5), {}, "25,000 different leg lengths"),
     ],
 )
@@ -340,9 +341,9 @@ def test_refusals(w, options, message):
 
 
 def test_response_is_continuous_where_the_cap_meets_the_arm():
-    t, _ = solve(
-        board(X, CORE), 0.1 + np.array([[-1e-3], [-2e-4], [-1e-9], [0], [2e-4], [1e-3]]), [28]
-    )
+    stack = board(X, CORE)
+    stack = replace(stack, cross=replace(stack.cross, leg_min=0))
+    t, _ = solve(stack, 0.1 + np.array([[-1e-3], [-2e-4], [-1e-9], [0], [2e-4], [1e-3]]), [28])
     assert abs(np.diff(t[:, 0])).max() < 0.003
 
 

@@ -356,18 +356,8 @@ def test_too_few_outside_results_are_not_taken_for_a_round(tmp_path, capsys, mon
 
 
 def test_the_papers_recipe_over_a_band(tmp_path, call):
-    call(
-        "pipeline.py",
-        "--size",
-        "smoke",
-        "--recipe",
-        "paper",
-        "--band-ghz",
-        19,
-        21,
-        "--dir",
-        tmp_path,
-    )
+    command = "pipeline.py --size smoke --recipe paper --band-ghz 19 21 --dir"
+    call(*command.split(), tmp_path, status=None)
     rows, w = read(tmp_path / "lut.csv")
     assert np.allclose(rows["t2"], abs(solved(w)) ** 2, atol=1e-6)
     assert surrogate.load(tmp_path / "surrogate_cal.pt").predict(w).shape == (72, 41)

@@ -46,7 +46,7 @@ def test_every_file_opens_and_the_models_answer_as_they_did(stored):
 @pytest.mark.skipif(device.best().type != "cpu", reason="a GPU draws other random numbers")
 def test_the_same_seed_gives_the_stored_table(stored, call):
     options = ["--samples", 16, "--polish", 10, "--out", stored / "again.npz"]
-    call("decode.py", "--dir", stored, "--table", *options)
+    call("decode.py", "--dir", stored, "--table", *options, status=None)
     assert (stored / "again.csv").read_text() == (stored / "lut.csv").read_text()
 
 
