@@ -61,8 +61,8 @@ def rehearse(sa: Response, model: Surrogate, fw: Response, resume: Resume | None
         return LAMBDA_FW * fw_loss + LAMBDA_SA * sa_loss
 
     def validate() -> float:
-        fw_loss = forward_loss(model, *fw_validation).item()
-        sa_loss = forward_loss(model, *sa_validation).item()
+        fw_loss = model.finite(lambda: forward_loss(model, *fw_validation)).item()
+        sa_loss = model.finite(lambda: forward_loss(model, *sa_validation)).item()
         return FW_VALIDATION_WEIGHT * fw_loss + (1 - FW_VALIDATION_WEIGHT) * sa_loss
 
     size = SIZES[model.meta["size"]]

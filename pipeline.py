@@ -23,10 +23,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 import cell
 import mom
-from common import checkpoints, cli, device, outputs, responses, runs, steps
+from common import cli, outputs, responses, runs, steps
 from common.errors import MISSED_STATUS, BadInput
 from common.progress import LONG_SECONDS, duration
 from common.sizes import SIZES
@@ -168,6 +169,8 @@ def wait_for(results: Path, cells: Path, count: int, options: list[str]) -> None
 
 def stored_size(folder: Path) -> str | None:
     """The size of the run in a folder, if it has one."""
+    from common import checkpoints
+
     try:
         _, meta = checkpoints.load(folder / "surrogate.pt", "surrogate", ["size"])
     except (BadInput, OSError):
@@ -177,6 +180,8 @@ def stored_size(folder: Path) -> str | None:
 
 def folder_and_size(args: Namespace) -> tuple[Path, str]:
     """A run keeps its size, whatever device goes on with it. Another size gets another folder."""
+    from common import device
+
     if args.dir:
         return args.dir, args.size or stored_size(args.dir) or device.default_size()
     board = args.stack.stem if args.stack else "paper"
@@ -214,13 +219,19 @@ def options() -> Namespace:
     return args
 
 
-def make_plan(args: Namespace, size: str) -> Plan:
+def checked_board(args: Namespace) -> tuple[cell.Stack, NDArray]:
+    """The stack and its frequencies, once a table can be designed for them."""
     stack = cell.load_stack(args.stack)
     low, high = args.band_ghz or (stack.freq_ghz, stack.freq_ghz)
     if not low <= stack.freq_ghz <= high:
         raise BadInput(f"--band-ghz {low:g} {high:g} must hold the stack's {stack.freq_ghz:g} GHz")
     freq_ghz = np.unique([*np.linspace(low, high, BAND_POINTS).round(9), stack.freq_ghz])
     cell.check_design(stack, args.stack or "--band-ghz", freq_ghz)
+    mom.cells_per_second(stack, freq_ghz.max())  # refuses a stack that is beyond the solver
+    return stack, freq_ghz
+
+
+def make_plan(args: Namespace, stack: cell.Stack, freq_ghz: NDArray, size: str) -> Plan:
     board = ["--stack", str(args.stack.resolve())] if args.stack else []
     if args.band_ghz:
         board += ["--freq-ghz", *map(str, freq_ghz)]
@@ -235,32 +246,33 @@ def make_plan(args: Namespace, size: str) -> Plan:
     all_cells = len(stack.legs) ** stack.depth
     budget = min(budget, all_cells // 4)  # two layers have few, and some must remain to test on
     solves = (budget + TEST_CELLS) * len(freq_ghz) + FURTHER_SOLVES
-    # This also refuses a stack that is beyond the solver.
     seconds = SOLVE_COST * solves / mom.cells_per_second(stack, freq_ghz.max())
     over_band = bool(args.band_ghz)
     return Plan(size, args.seed, budget, over_band, args.outside or [], board, naming, seconds)
 
 
-def say_estimate(plan: Plan, recipe: str) -> None:
+def say_estimate(plan: Plan, recipe: str, on_cpu: bool) -> None:
     seconds = plan.solver_seconds
     what = "its full-wave solves take"
-    if device.best().type == "cpu":
+    if on_cpu:
         what = "on two cores it takes"
         seconds += SIZES[plan.size].cpu_seconds * (PAPER_COST if recipe == "paper" else 1)
     if seconds > LONG_SECONDS:
         print(f"from start to end, {what} about {duration(seconds)}", flush=True)
 
 
-@device.failures_in_one_line()
 def main() -> None:
     start = time.perf_counter()
     args = options()
+    stack, freq_ghz = checked_board(args)
+    from common import device  # only now, as torch takes seconds to import
+
     folder, size = folder_and_size(args)
-    plan = make_plan(args, size)
+    plan = make_plan(args, stack, freq_ghz, size)
     recipe = paper_recipe if args.recipe == "paper" else default_recipe
     with steps.working_in(folder):
         device.announce(size)
-        say_estimate(plan, args.recipe)
+        say_estimate(plan, args.recipe, on_cpu=device.best().type == "cpu")
         recipe(plan)
         table_and_evaluation(plan)
     meta = responses.load(folder / "lut.npz").meta

@@ -106,7 +106,7 @@ def pretrain(data: Response, size: str, resume: Resume | None = None) -> BiMamba
         return forward_loss(model, *train.batch(batch, *training))
 
     def validate() -> float:
-        return forward_loss(model, *validation).item()
+        return model.finite(lambda: forward_loss(model, *validation)).item()
 
     steps = min(most_steps, 2 * len(data.w))  # a small data set is learned sooner
     epoch = max(100, len(data.w) // batch)

@@ -36,7 +36,7 @@ def fit_network(
         return model.loss(*train.batch(batch, *training))
 
     def validate() -> float:
-        return model.loss(*validation).item()
+        return model.finite(lambda: model.loss(*validation)).item()
 
     optimisers = muon_and_adamw(model, model.hidden_matrices(), rate)
     steps = min(most_steps, MIN_STEPS + len(training.w))

@@ -126,7 +126,7 @@ def train_default(
 
     @torch.no_grad()
     def validate() -> float:
-        return inverse_loss(model, *validation).item()
+        return model.finite(lambda: inverse_loss(model, *validation)).item()
 
     optimisers = muon_and_adamw(model, model.backbone.projections(), rate)
     if not held_out.any():

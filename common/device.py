@@ -73,7 +73,9 @@ def default_size() -> str:
     device = best()
     if device.type != "cuda" or kernels.why_fallback(device):
         return "small"
-    return "full" if copy_bytes_per_s(device) >= FULL_SIZE_BYTES_PER_S else "small"
+    with failures_in_one_line():
+        is_fast = copy_bytes_per_s(device) >= FULL_SIZE_BYTES_PER_S
+    return "full" if is_fast else "small"
 
 
 def describe(size: str = "") -> str:
