@@ -69,7 +69,8 @@ def best(verifier: Verifier, pool: Found, targets: Targets, ranking: Ranking, ea
     places = phases.ranks(target, score)
     order = np.lexsort((places, target))
     chosen = order[places[order] < each]
-    return Designs(listed.w[chosen], listed.t[chosen], targets.subset(target[chosen]))
+    w, t = listed.subset(chosen)
+    return Designs(w, verifier.to_report(w, t), targets.subset(target[chosen]))
 
 
 def table(
@@ -82,7 +83,10 @@ def table(
         designs = Designs(found.w, found.t, targets)
     else:
         designs = best(verifier, pool, targets, ranking, each=1)
-    return Table(designs, Found(ranked[:, 0], verifier.label(ranked[:, 0])), pool)
+    own_w = ranked[:, 0]
+    own = Found(own_w, verifier.to_report(own_w, verifier.label(own_w)))
+    # The pool keeps its labels, so that a lens takes no doubtful cell from it.
+    return Table(designs, own, pool)
 
 
 def one_by_one(

@@ -5,6 +5,7 @@ board that fits the user's results best, plus whatever smooth difference remains
 """
 
 from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,52 +21,87 @@ from common.progress import track
 from common.responses import Response
 from design.tolerances import Deviation, as_made
 
-BOARD_CELLS = 64  # are plenty for three numbers
-# For eps_r, the slabs' thickness, and the copper's width as a share of the finest feature:
-PROBES = np.array([0.01, 0.01, 0.05])  # the steps that find the slopes
-MOST = np.array([0.2, 0.2, 0.5])
+BOARD_CELLS = 64  # are plenty for four numbers
+# The unknowns: the relative changes of eps_r and of the slabs' thickness, the copper's widening as
+# a share of its finest feature, and the phase in radians of any air left before the ports.
+PROBES = np.array([0.01, 0.01, 0.05, 0.01])  # the steps that find the slopes
+MOST = np.array([0.2, 0.2, 0.5, np.pi])
 BOARD_STEPS = 8  # at most; each builds the solver's tables anew
 SETTLED = 2e-4  # a step that would move t by less is not taken
+SETTLED_SHARE = 0.1  # nor one that would remove less than this share of the misfit
 OUTLIER_MEDIANS = 3  # a cell that misses by more than so many medians counts less and less
 FOLDS = 5  # of the cross-validation
+DETUNING = 1e-3  # the relative step in frequency that shows how sharp a cell is
+LOST = 0.05  # a circuit that misses our own t by this much says nothing of the difference
+CAUTION = 2  # a search takes |t| as smaller by this many times its doubt
 
 
-def fitted_board(data: Response, design: int) -> Deviation:
+class Board(NamedTuple):
+    """The stack file's board, as the user's solver seems to have it."""
+
+    stack: Stack
+    deviation: Deviation
+    offset_rad: float  # at the design frequency
+
+    def solve(self, w: NDArray, freq_ghz: NDArray) -> NDArray:
+        """t (cell, freq)"""
+        t, _ = mom.solve(*as_made(self.stack, w, self.deviation), freq_ghz)
+        return t * np.exp(1j * self.offset_rad * freq_ghz / self.stack.freq_ghz)
+
+
+def fitted_board(data: Response, design: int) -> Board:
     """The board on which our solver is nearest to the data at their frequency index `design`."""
     stack = data.stack
     assert stack.cross
     finest = min(stack.cross.trace, stack.cross.gap)
     some = data.subset(np.argsort(cells.keys(data.w))[:BOARD_CELLS])
 
-    def deviation(x: NDArray) -> Deviation:
-        return Deviation(wider=x[2] * finest, eps_gain=1 + x[0], thickness_gain=1 + x[1])
+    def board(x: NDArray) -> Board:
+        eps_change, thickness_change, widening, offset_rad = x
+        deviation = Deviation(widening * finest, 1 + eps_change, 1 + thickness_change)
+        return Board(stack, deviation, offset_rad)
 
     def miss_at(x: NDArray) -> NDArray:
-        """Real and imaginary parts, (2 cell,)."""
-        return (some.t[:, design] - mom.transmission(*as_made(stack, some.w, deviation(x)))).view(
-            float
-        )
+        """Real and imaginary parts in turn, (2 cell,)."""
+        miss = some.t[:, design] - board(x).solve(some.w, data.freq_ghz[[design]])[:, 0]
+        return miss.view(float)
 
-    x = np.zeros(3)
+    def slopes_at(x: NDArray, miss: NDArray) -> NDArray:
+        """dt / dx (2 cell, unknown)"""
+        return np.column_stack([miss - miss_at(x + probe) for probe in np.diag(PROBES)]) / PROBES
+
+    x = np.zeros(len(PROBES))
     miss = miss_at(x)
     if np.abs(miss).max() < SETTLED:
-        return deviation(x)
-    slopes = np.column_stack([miss - miss_at(x + probe) for probe in np.diag(PROBES)]) / PROBES
+        return board(x)
+    slopes = slopes_at(x, miss)
+    # A sharp resonance follows the slopes only for a tiny step, so it counts less.
+    sharpness = np.linalg.norm(slopes * PROBES, axis=1).reshape(-1, 2).max(axis=1)
+    weights = 1 / np.hypot(sharpness, np.median(sharpness)).repeat(2) ** 2
+
+    def misfit(miss: NDArray) -> float:
+        return np.average(np.abs(miss), weights=weights)
+
     for _ in track(range(BOARD_STEPS), "matching the board"):
         sizes = np.abs(miss.view(complex)).repeat(2)
-        weights = 1 / np.hypot(sizes, OUTLIER_MEDIANS * np.median(sizes) + SETTLED)
-        step = np.linalg.lstsq(slopes * weights[:, None], miss * weights)[0]
+        trust = weights / np.hypot(sizes, OUTLIER_MEDIANS * np.median(sizes) + SETTLED)
+        step = np.linalg.lstsq(slopes * trust[:, None], miss * trust)[0]
         step = np.clip(x + step, -MOST, MOST).round(5) - x  # so that a repeat finds the tables
-        if np.median(np.abs(slopes @ step)) < SETTLED:
+        if misfit(slopes @ step) < max(SETTLED, SETTLED_SHARE * misfit(miss)):
             break
         new_miss = miss_at(x + step)
-        # Broyden's update, in units of the probes, spares three boards at every step.
-        scaled = step / PROBES
-        slopes += np.outer(miss - new_miss - slopes @ step, scaled / PROBES) / (scaled @ scaled)
-        if np.abs(new_miss).mean() < np.abs(miss).mean():
-            x = x + step
-            miss = new_miss
-    return deviation(x)
+        is_better = misfit(new_miss) < misfit(miss)
+        if is_better and np.abs(step / PROBES).max() > 1:  # beyond where the slopes were found
+            slopes = slopes_at(x + step, new_miss)
+        elif is_better:
+            # Broyden's update, in units of the probes, spares new ones.
+            scaled = step / PROBES
+            slopes += np.outer(miss - new_miss - slopes @ step, scaled / PROBES) / (scaled @ scaled)
+        else:
+            break
+        x = x + step
+        miss = new_miss
+    return board(x)
 
 
 def refitted(model: CircuitSurrogate, w: NDArray, t: NDArray) -> CircuitSurrogate:
@@ -108,9 +144,9 @@ class MatchedSolver:
     def __init__(self, model: Surrogate, data: Response) -> None:
         self.model = model
         self.stack: Stack = model.stack
-        self.deviation = fitted_board(data, model.design)
+        self.board = fitted_board(data, model.design)
         data = data.subset(slice(fit.MAX_RESPONSES))
-        ours = self.on_board(data.w, model.freq_ghz)
+        ours = self.board.solve(data.w, model.freq_ghz)
         miss = (data.t - ours)[:, model.design]
         # The difference counts as far as it predicts unseen cells; mesh noise predicts nothing.
         self.share = 0.0
@@ -121,26 +157,50 @@ class MatchedSolver:
             self.share = shares[np.argmin(left)]
             miss = miss - self.share * predicted
             self.difference = Difference(model, data.w, data.t, ours)
+        # What is still unexplained acts like a detuning, so sharp cells are in more doubt.
+        self.doubt_per_sharpness = np.mean(
+            np.abs(miss) / self.sharpness(data.w, ours[:, model.design])
+        )
         true = data.t[:, model.design]
         self.errors = phases.errors(true - miss, true)  # on cells that the difference had not seen
 
     def trust_lines(self) -> list[str]:
-        wider, eps_gain, thickness_gain = self.deviation
-        board = f"eps_r x {eps_gain:.4f}, thickness x {thickness_gain:.4f}"
+        wider, eps_gain, thickness_gain = self.board.deviation
+        slabs = f"eps_r x {eps_gain:.4f}, thickness x {thickness_gain:.4f}"
+        copper = f"copper {wider:+.3g} {self.stack.unit}"
+        offset = f"all phases {np.degrees(self.board.offset_rad):+.2f} deg"
         deg, t2 = self.errors
         return [
-            f"Ours matches your solver with {board} and copper {wider:+.3g} {self.stack.unit}.",
+            f"Ours matches your solver with {slabs}, {copper} and {offset}.",
             f"Trust these rows as far as your {len(deg)} cells are then predicted: to "
             f"{deg.mean():.2f} deg and {t2.mean():.4f} in |T|^2 on average, "
             f"{deg.max():.2f} and {t2.max():.4f} at worst.",
         ]
 
-    def on_board(self, w: NDArray, freq_ghz: NDArray) -> NDArray:
-        return mom.solve(*as_made(self.stack, w, self.deviation), freq_ghz).t
+    def sharpness(self, w: NDArray, t: NDArray) -> NDArray:
+        """How far (cell,) a small detuning moves the cells' t on the board."""
+        detuned = self.board.solve(w, np.array([self.stack.freq_ghz * (1 - DETUNING)]))[:, 0]
+        return np.abs(detuned - t) + 1e-9
+
+    def cautious(self, w: NDArray) -> NDArray:
+        """t (cell,) at the design frequency, made weaker where it is in doubt.
+
+        A search would otherwise end on the cells whose errors happen to flatter them.
+        """
+        t = self.board.solve(w, np.array([self.stack.freq_ghz]))[:, 0]
+        doubt = np.zeros(len(w))
+        if self.errors.t2.max() > SETTLED:
+            doubt += self.doubt_per_sharpness * self.sharpness(w, t)
+        if self.share:
+            ours = self.difference.ours.label(w)
+            difference = self.share * (self.difference.theirs.label(w) - ours)
+            doubt += np.abs(difference) * np.minimum(np.abs(ours - t) / LOST, 1)
+            t = t + difference
+        return t / np.maximum(np.abs(t), 1) / (1 + CAUTION * doubt)
 
     def spectra(self, w: NDArray, freq_ghz: NDArray) -> NDArray:
         """t (cell, freq), at the design frequency alone or within the surrogate's band."""
-        t = self.on_board(w, freq_ghz)
+        t = self.board.solve(w, freq_ghz)
         if self.share and len(freq_ghz) == 1:
             t += self.share * self.difference.at(w, slice(self.model.design, self.model.design + 1))
         elif self.share:

@@ -43,9 +43,15 @@ class Verifier:
             self.matched = MatchedSolver(model, users_results(model, folder))
 
     def label(self, w: NDArray) -> NDArray:
-        """t (cell,) at the design frequency."""
+        """t (cell,) at the design frequency, to search and to choose by."""
         self.solves += len(w)
-        return self.spectra(w, np.array([self.stack.freq_ghz]))[:, 0]
+        return self.matched.cautious(w) if self.matched else mom.transmission(self.stack, w)
+
+    def to_report(self, w: NDArray, labels: NDArray) -> NDArray:
+        """The best estimate (cell,) of cells that have these labels."""
+        if self.matched:
+            return self.matched.spectra(w, np.array([self.stack.freq_ghz]))[:, 0]
+        return labels
 
     def surrogate_covers(self, band_ghz: NDArray) -> bool:
         freq_ghz = self.model.freq_ghz

@@ -152,20 +152,29 @@ def test_smoke_runs_say_that_their_networks_are_untrained(run):
 
 
 def test_a_table_on_the_users_solver_does_what_it_says(do):
-    """Our solver plays the user's: on the stack file's board, and with 3% more permittivity."""
+    """Our solver plays the user's: on the stack file's board, and on another with ports off."""
     Path("board.toml").write_text(HALF_WAVE)
     stack = cell.load_stack("board.toml")
     command = "pipeline.py --size smoke --stack board.toml --dir run --outside 100"
     with pytest.raises(SystemExit, match="0"):
         do(command)
     sent = responses.load("run/outside_cells_1.npz").w
-    for deviation in (Deviation(), Deviation(wider=-0.01, eps_gain=1.03)):
-        t = mom.solve(*as_made(stack, sent, deviation), 20).t
+    for deviation, offset in (Deviation(), 1), (Deviation(-0.01, 1.03), np.exp(0.1j)):
+        t = offset * mom.solve(*as_made(stack, sent, deviation), 20).t
         save_response("run/outside_1.npz", stack, "outside", w=sent, freq_ghz=[20.0], t=t)
         assert "Trust these rows" in do(command)
         table = responses.load("run/lut.npz")
-        errors = phases.errors(table.t, mom.solve(*as_made(stack, table.w, deviation), 20).t)
+        true = offset * mom.solve(*as_made(stack, table.w, deviation), 20).t
+        errors = phases.errors(table.t, true)
         assert errors.deg.max() < 2.5 and errors.t2.max() < 0.02 and np.abs(table.t).max() <= 1
+
+    # With mesh noise the match is never exact, and a long search looks for where it is worst.
+    noise = np.random.default_rng(0).normal(0, 0.005, (len(t), 2)).view(complex)
+    save_response("run/outside_1.npz", stack, "outside", w=sent, freq_ghz=[20.0], t=t + noise)
+    do("decode.py --dir run --table --samples 16 --out long.npz")
+    table = responses.load("long.npz")
+    errors = phases.errors(table.t, offset * mom.solve(*as_made(stack, table.w, deviation), 20).t)
+    assert errors.deg.max() < 2.5 and errors.t2.mean() < 0.01
 
 
 def test_a_difference_that_no_board_explains_is_learned_and_its_error_is_told(run):
@@ -178,5 +187,7 @@ def test_a_difference_that_no_board_explains_is_learned_and_its_error_is_told(ru
     test = responses.load(run / "test.npz").w
     true = mom.solve(theirs, test, 20).t
     error_deg = phases.errors(matched.spectra(test, model.freq_ghz), true).deg.mean()
-    assert error_deg < 0.3 * phases.errors(matched.on_board(test, model.freq_ghz), true).deg.mean()
+    assert (
+        error_deg < 0.3 * phases.errors(matched.board.solve(test, model.freq_ghz), true).deg.mean()
+    )
     assert 0.5 < matched.errors.deg.mean() / error_deg < 4
