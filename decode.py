@@ -206,7 +206,7 @@ def write_verified(args: Namespace, model: Surrogate, proposer: Generator, targe
             report.write(args.out, said, table, verifier, outputs.origin)
     if args.out in outputs.changed:
         designs.retire_derived(args.out, args.dir, paths)
-    print(f"{', '.join(map(str, paths)) or 'no file written'}: judged by {verifier.name}")
+    print(f"{', '.join(map(str, paths)) or 'no file written'}: {len(found.w):,} designs")
     return said.misses
 
 

@@ -21,12 +21,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import cell
-from cell import Sheet, Stack
+from cell import Stack
 from common import cells, cli, responses
 from common.errors import BadInput
 from common.meta import ResponseMeta
 from common.progress import LONG_SECONDS, duration
-from mom import estimated_seconds, scatter, solve
+from mom import check_copper, estimated_seconds, scatter, solve
 from mom.mesh import corner_contacts
 
 __all__ = ["scatter", "solve"]
@@ -70,7 +70,7 @@ def parse_args() -> Namespace:
         nargs="?",
         const=1,
         default=0,
-        help="finer grid; says what moved",
+        help="solve more finely, and estimate the error",
     )
     parser.add_out(".npz")
     parser.add_argument("--touchstone", metavar="FOLDER", help="also write one .s2p file per cell")
@@ -79,16 +79,12 @@ def parse_args() -> Namespace:
 
 def report_corners(stack: Stack) -> None:
     """Say how copper that touches only at a corner is solved: an etched board may differ."""
-    for n, layer in enumerate(stack.layers, start=1):
-        if not isinstance(layer, Sheet):
-            continue
-        corners = corner_contacts(layer.rects, stack.period)
+    for n, sheet in enumerate(stack.sheets, start=1):
+        corners = corner_contacts(sheet.rects, stack.period)
         if corners:
-            # No rooftop passes through a point, so whatever holds the unknowns is cut there.
-            unknowns_in_openings = layer.kind == "opening" and not layer.sheet_ohm
-            state = "joined" if unknowns_in_openings else "apart"
+            is_joined = sheet.kind == "opening" and not sheet.sheet_ohm
             finding = f"copper meets only at a corner in {corners} places"
-            print(f"layer {n}: {finding}, and is solved as {state} there")
+            print(f"sheet {n}: {finding}, and is solved as {'joined' if is_joined else 'apart'} there")
 
 
 def report_refinement(t: NDArray, t_coarser: NDArray) -> None:
@@ -97,11 +93,13 @@ def report_refinement(t: NDArray, t_coarser: NDArray) -> None:
     worst_deg = shift_deg[abs(t) > MIN_T_FOR_PHASE].max(initial=0)
     phase = f"{worst_deg:.2f} degrees where |t| > {MIN_T_FOR_PHASE}"
     print(f"refining moved t by {moved.mean():.4f}, at most {moved.max():.4f}; {phase}")
+    print("that is about the error of the coarser answer; the written one has less")
 
 
 def main() -> None:
     args = parse_args()
     stack = cell.load_stack(args.stack)
+    check_copper(stack, args.stack)
     if stack.depth and not args.cells:
         raise BadInput(f"--cells is missing, and the stack has {stack.depth} crosses")
     w = cells.read(args.cells, stack, bool(args.stack)) if args.cells else np.zeros((1, 0))

@@ -227,6 +227,7 @@ def checked_board(args: Namespace) -> tuple[cell.Stack, NDArray]:
         raise BadInput(f"--band-ghz {low:g} {high:g} must hold the stack's {stack.freq_ghz:g} GHz")
     freq_ghz = np.unique([*np.linspace(low, high, BAND_POINTS).round(9), stack.freq_ghz])
     cell.check_design(stack, args.stack or "--band-ghz", freq_ghz)
+    mom.check_copper(stack, args.stack)
     mom.cells_per_second(stack, freq_ghz.max())  # refuses a stack that is beyond the solver
     return stack, freq_ghz
 

@@ -3,6 +3,8 @@
 from typing import Literal, NotRequired, TypedDict
 
 FORMAT = 1
+# The version of the full-wave solver, which goes up whenever its answers change.
+SOLVER = 2
 
 Json = dict[str, object]
 Source = Literal["layers_sa", "fullwave", "surrogate", "outside"]  # outside: the user's solver
@@ -23,6 +25,7 @@ class ResponseMeta(Origin, total=False):
 
     stack: Json  # as Stack.as_dict gives it
     source: Source  # what computed t
+    solver: int  # its version, if that was the full-wave solver; version 1 did not say
     conventions: str
     # The incident wave and the grid of fullwave.py.
     theta_deg: float

@@ -3,6 +3,7 @@
 Time goes as exp(-iwt), so delay is positive phase. t runs from the incident face to the far one.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -13,7 +14,7 @@ from cell import MAX_FREQ_GHZ, Stack, difference, on_grid_of, same_board, stack_
 from common import cells, files
 from common.errors import BadInput
 from common.files import File
-from common.meta import ResponseMeta
+from common.meta import SOLVER, ResponseMeta
 from common.phases import phase_deg
 
 CONVENTIONS = "exp(-iwt); t from face to face; r at the incident face"
@@ -35,6 +36,11 @@ class Response(NamedTuple):
         """Of t (cell,) at the stack's own frequency."""
         return Response(stack, w, np.array([stack.freq_ghz]), t[:, None], meta)
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether an earlier version of our solver computed t."""
+        return self.meta["source"] == "fullwave" and self.meta.get("solver", 1) < SOLVER
+
     def subset(self, rows: NDArray | slice) -> "Response":
         return self._replace(w=self.w[rows], t=self.t[rows])
 
@@ -48,6 +54,8 @@ def check_size(cell_count: int, freq_count: int) -> None:
 def save(path: File, data: Response, **more: ArrayLike) -> None:
     """Write a response file, with any `more` arrays. Its meta must name the source."""
     meta = {**data.meta, "stack": data.stack.as_dict(), "conventions": CONVENTIONS}
+    if data.meta["source"] == "fullwave":
+        meta.setdefault("solver", SOLVER)
     files.save_arrays(path, meta, w=data.w, freq_ghz=data.freq_ghz, t=data.t, **more)
 
 
@@ -75,7 +83,11 @@ def load(path: File, expected: Stack | None = None) -> Response:
     if peaks.max() > MAX_T:
         value = f"cell {peaks.argmax() + 1} has |t| = {peaks.max():.3g}"
         raise BadInput(f"{path}: {value}, and no cell has gain")
-    return Response(stack, w, freq_ghz, t, cast(ResponseMeta, meta))
+    data = Response(stack, w, freq_ghz, t, cast(ResponseMeta, meta))
+    if data.is_outdated:
+        judge = f"version {meta.get('solver', 1)} of the solver, and this is version {SOLVER}"
+        warnings.warn(f"{path}: was solved by {judge}; its command solves it again", stacklevel=1)
+    return data
 
 
 def load_within(path: File, stack: Stack) -> Response:
@@ -98,6 +110,8 @@ def gather(paths: Sequence[File], stack: Stack, freq_ghz: NDArray) -> Response:
         source = part.meta["source"]
         if source != first_source:
             raise BadInput(f"{path}: is from {source}, and {paths[0]} from {first_source}")
+        if part.is_outdated != parts[0].is_outdated:
+            raise BadInput(f"{path}: is from another version of the solver than {paths[0]}")
         if source == "surrogate":
             raise BadInput(f"{path}: holds a surrogate's predictions; solve its cells first")
         same = np.isclose(freq_ghz[:, None], part.freq_ghz, rtol=1e-6)  # (wanted, held)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+import mom
 from cell import Stack
 from common import phases, plots, responses, tables
 from common.designs import Designs
@@ -58,6 +59,8 @@ def assess(verifier: Verifier, designs: Designs, ranking: Ranking, best_t2: floa
     if any(notes):
         columns["note"] = np.array(notes)
     lines = verdict(verifier.stack, designs, columns, causes)
+    lines.append(f"Judged by {verifier.name}.")
+    lines += [f"Unchecked: {x}." for x in mom.caveats(verifier.stack, verifier.stack.freq_ghz)]
     if verifier.matched:
         lines += verifier.matched.trust_lines()
     if verifier.model.meta["size"] == "smoke":

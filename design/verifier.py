@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 import mom
 from common import responses
 from common.errors import BadInput
+from common.meta import SOLVER
 from common.networks import Surrogate
 from common.responses import Response
 
@@ -34,7 +35,7 @@ class Verifier:
         self.model = model
         self.stack = model.stack
         self.solves = 0
-        self.name = "the full-wave solver"
+        self.name = f"the full-wave solver, version {SOLVER}"
         self.matched = None
         if model.meta["source"] == "outside":
             from design.matching import MatchedSolver  # brings in the default recipe

@@ -1,64 +1,113 @@
-"""A sheet under one wave, as a shunt admittance between the carried modes: eqs. 5, 11 and 12."""
+"""A sheet under one wave, as a two-port between the carried modes: eqs. 6, 15 and 16.
+
+The two-port is one square matrix. It takes the voltages of all carried modes on the near side of
+the sheet's plane, and the currents that arrive there in the series modes. It gives how much each
+of those currents and voltages falls on the way to the far side.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mom import lines
 from mom.green import Medium
+from mom.mesh import pattern
 from mom.modes import Modes, Wave
 from mom.sheet import SheetSpec
-from mom.static import Terms, frequency_factors
+from mom.static import frequency_factors
 from mom.table import Table
 
-MIN_KT = 1e-9  # over k1: keeps the arithmetic finite at normal incidence
-SOLID_METAL_Z = -1e-8j  # a trace of inductance keeps the admittance of solid perfect metal finite
+SOLID_METAL_Z = -1e-7j  # a trace of inductance keeps the admittance of solid perfect metal finite
+# Eq. 5 takes V and I as the means of the two sides. This refers them to the near side.
+TO_NEAR_SIDE = np.array([[0, 0.5], [-0.5, 0]])
 
 
-def mode_impedances(medium: Medium, wave: Wave, modes: Modes, k1: float) -> NDArray:
-    """z (mode,) of eq. 4: what each mode meets beyond what the cascade accounts for."""
-    kt = np.maximum(modes.kt, MIN_KT * k1)
-    is_carried = np.arange(len(kt)) < modes.carried
-    z_field = medium.field_impedance(kt, modes.tm, wave.k0, is_carried)
-    z_field[modes.is_specular] = 0  # the order (0, 0) is carried, and has no wall term
-    return z_field + medium.ohmic_impedance(kt, wave.z_surface)
+def mode_impedances(medium: Medium, wave: Wave, modes: Modes) -> NDArray:
+    """G (mode, 2, 2) of eq. 6, less what the cascade accounts for. The near side is above."""
+    g = np.zeros((len(modes.kt), 2, 2), complex)
+    g[: modes.series] = TO_NEAR_SIDE
+    # Without thickness there are no series modes, and only the uncarried ones need any G.
+    first = modes.series if medium.copper.thickness else modes.carried
+    g[first:] = medium.plane_impedance(modes.kt[first:], modes.tm[first:], wave.k0)
+    g[: modes.carried, 0, 0] = 0
+    return g
 
 
-def static_matrix(spec: SheetSpec, table: Table, wave: Wave, factors: Terms) -> NDArray:
-    """Z (current, current) as if all harmonics were quasi-static: eq. 7, from eq. 10."""
-    # What multiplies each term of rho = div J + i q . J. The table holds J times kappa.
-    tilt = np.array([1, *(1j * wave.q[axis] / spec.kappa for axis in spec.tilt_axes)])
-    tilt_pairs = np.outer(tilt.conj(), tilt)
-    charge_factors = np.multiply.outer(factors.charge, tilt_pairs)  # (kernel, term, term)
+def tilt_of(spec: SheetSpec, wave: Wave) -> NDArray:
+    """What multiplies each term of rho = div J + i q . J. The table holds J times kappa."""
+    return np.array([1, *(1j * wave.q[axis] / spec.kappa for axis in spec.tilt_axes)])
+
+
+def static_matrix(spec: SheetSpec, table: Table, wave: Wave) -> NDArray:
+    """The part of Z (member, member) that is quasi-static: eq. 9, from eq. 14."""
+    factors = frequency_factors(spec, wave.k0, wave.z_surface)
+    tilt = tilt_of(spec, wave)
+    charge_factors = np.multiply.outer(factors.charge, np.outer(tilt.conj(), tilt))
     of_charge = np.tensordot(charge_factors, table.charge, axes=3)
     of_current = np.tensordot(factors.current, table.current, axes=1)
     return of_charge + of_current
 
 
-def static_share(spec: SheetSpec, table: Table, modes: Modes, factors: Terms) -> NDArray:
-    """What static_matrix includes for each low mode (mode,), in the place of z or 1 / z."""
-    on_charge = (factors.charge @ table.charge_kernels)[modes.harmonic]
-    on_current = (factors.current @ table.current_kernels)[modes.harmonic]
-    # rho = k . F, so only an unknown along k has charge: a TM current, or z x E of a TE field.
-    has_charge = ~modes.tm if spec.unknowns_in_openings else modes.tm
-    return on_charge * modes.kt**2 * has_charge + on_current
+def along_modes(spectra: NDArray, modes: Modes) -> NDArray:
+    """(mode, member): the component of spectra (xy, harmonic, member) in each mode."""
+    return (modes.direction[..., None] * spectra[:, modes.harmonic]).sum(axis=0)
 
 
-def sheet_admittance(
-    spec: SheetSpec, table: Table, wave: Wave, modes: Modes, z: NDArray
+def metal_two_port(spec: SheetSpec, table: Table, wave: Wave, modes: Modes, g: NDArray) -> NDArray:
+    """Eq. 15."""
+    # Eq. 5. A table that was built the other way up has its odd moments reversed.
+    s = -1j * wave.k0
+    sign = 1 if spec.medium.is_upright else -1
+    per_loop = sign * s
+    per_dipole = (
+        sign * (modes.kt * modes.tm / (s * lines.permittivity(spec.medium.filling)))[:, None]
+    )
+    loops = along_modes(table.loops, modes)
+    dipoles = np.tensordot(tilt_of(spec, wave), table.dipoles, axes=1)[modes.harmonic]
+    i = along_modes(table.spectra, modes)
+    v = per_loop * loops + per_dipole * dipoles
+    # Testing conjugates the spectra, but not the factors that the medium gives them.
+    i_test = i.conj().T
+    v_test = (per_loop * loops.conj() + per_dipole * dipoles.conj()).T
+
+    galerkin = static_matrix(spec, table, wave)
+    galerkin += i_test @ (g[:, 0, :1] * i + g[:, 0, 1:] * v)
+    galerkin += v_test @ (g[:, 1, :1] * i + g[:, 1, 1:] * v)
+    sources = np.vstack([i[: modes.carried], v[: modes.series]])
+    tests = np.hstack([i_test[:, : modes.carried], -v_test[:, : modes.series]])
+    return sources @ np.linalg.solve(galerkin, tests)
+
+
+def open_share(spec: SheetSpec) -> float:
+    """Of the period's area."""
+    (x_lines, y_lines), mask, _ = pattern(spec.rects, spec.period)
+    return float(np.diff(x_lines) @ mask @ np.diff(y_lines) / np.prod(spec.period))
+
+
+def opening_two_port(
+    spec: SheetSpec, table: Table, wave: Wave, modes: Modes, g: NDArray
 ) -> NDArray:
-    """Y_sheet (carried mode, carried mode), from the modes' impedances z (mode,) of eq. 4."""
+    """Eq. 16."""
     carried = modes.carried
-    exact = z
-    if spec.unknowns_in_openings:  # the carried modes come in later, by eq. 12
-        exact = np.append(np.zeros(carried), 1 / z[carried:])
-
-    # Z of eq. 5: the static sum over all harmonics, with the low ones replaced by their exact terms
-    factors = frequency_factors(spec, wave.k0, wave.z_surface)
-    correction = exact - static_share(spec, table, modes, factors)
-    f = (modes.direction[..., None] * table.spectra[:, modes.harmonic]).sum(0)  # (mode, current)
-    galerkin = static_matrix(spec, table, wave, factors) + f.conj().T @ (correction[:, None] * f)
-
+    z = g[:, 0, 0] + wave.z_surface.even / 2
+    f = along_modes(table.spectra, modes)
     f_carried = f[:carried]
+    f_rest = f[carried:]
+    galerkin = static_matrix(spec, table, wave) + f_rest.conj().T @ (f_rest / z[carried:, None])
     response = f_carried @ np.linalg.solve(galerkin, f_carried.conj().T)
+    shunt = np.linalg.inv(response + np.diag(z[:carried] + SOLID_METAL_Z))
+    if modes.series == 0:
+        return shunt
+
+    # Half of the openings' series impedance lies on either side of the shunt.
+    series = slice(modes.series)
+    gamma, y = lines.line(spec.medium.filling, modes.kt[series], modes.tm[series], wave.k0)
+    z_series = open_share(spec) * spec.medium.copper.thickness * gamma / y
+    to_middle = np.hstack([np.eye(carried), np.eye(carried, modes.series) * -z_series / 2])
+    return to_middle.T @ shunt @ to_middle + np.diag(np.append(np.zeros(carried), z_series))
+
+
+def two_port(spec: SheetSpec, table: Table, wave: Wave, modes: Modes, g: NDArray) -> NDArray:
+    """The sheet's matrix, from the table of spec.upright() and from the modes' impedances."""
     if spec.unknowns_in_openings:
-        return np.linalg.inv(response + np.diag(z[:carried] + SOLID_METAL_Z))  # eq. 12
-    return response  # eq. 11
+        return opening_two_port(spec, table, wave, modes, g)
+    return metal_two_port(spec, table, wave, modes, g)

@@ -1,4 +1,4 @@
-"""The few currents of a sheet that are ever excited, eq. 9.
+"""The few currents of a sheet that are ever excited, eq. 13.
 
 They are its static responses to the low harmonics, and the next terms of those responses' series
 in frequency: a Krylov space. With A = C C^T the work is done on u = C^T J, whose squared length is
@@ -10,130 +10,186 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
+from scipy import linalg, sparse
 
 from mom.harmonics import NO_MIRROR, ROUNDING, Parity
-from mom.rooftops import SymmetryClass
+from mom.rooftops import Currents, SymmetryClass
 from mom.sheet import SheetSpec
-from mom.static import A0, B0, B2
+from mom.static import EVEN_SURFACE, INDUCTANCE, ODD_SURFACE, RESISTANCE, Kernels
 
-FREQUENCY_TERMS = 2  # of eq. 9, after the static one
-TOLERANCE = 1e-3  # singular values below this share of the largest are dropped
-TOLERANCE_DIVISOR = 3  # each step of `refine` divides it by this
+FREQUENCY_TERMS = 2  # of eq. 13, after the static one
+TOLERANCE = 5e-4  # singular values below this share of the largest are dropped
+# Odd currents and dipoles hold only about thickness / period of the energy, so they need less.
+ODD_TOLERANCE = 3e-2
+REFINED_TOLERANCE = 3  # each step of `refine` divides both by this
 # Sources are weighted by how strongly they occur, since TOLERANCE judges them all alike.
 SOURCE_NEPERS = 3  # harmonics arrive decayed: the highest one by this much
 COUPLING_WEIGHT = 0.1  # under a tilted wave, one class drives the others only weakly
 
 
 class ReducedClass(NamedTuple):
+    """The basis, by the three kinds of unknown. Each of its members is of one kind."""
+
     unknowns: SymmetryClass
-    currents: NDArray  # (unknown, current): the basis
+    even: NDArray  # (unknown, member)
+    odd: NDArray  # (unknown, member)
+    dipoles: NDArray  # (dipole, member)
+
+    @property
+    def size(self) -> int:
+        return self.even.shape[1] + self.odd.shape[1] + self.dipoles.shape[1]
 
 
-def series_scales(spec: SheetSpec) -> dict[int, float]:
-    """The factors of L and R in eq. 9, by their kernels."""
-    if spec.medium.resistance:
-        return {B0: spec.kappa**2, B2: spec.kappa}
-    return {B0: spec.kappa**2}
+def series_scales(spec: SheetSpec, currents: Currents) -> dict[int, float]:
+    """The factors in eq. 13 of the terms that the currents have."""
+    scales = {
+        INDUCTANCE: spec.kappa**2,
+        EVEN_SURFACE: spec.kappa * spec.z_surface,
+        ODD_SURFACE: spec.kappa * spec.z_surface,
+        RESISTANCE: spec.kappa,
+    }
+    return {term: scale for term, scale in scales.items() if term in currents.matrices}
 
 
-def cholesky_factor(spec: SheetSpec, unknowns: SymmetryClass) -> NDArray:
-    """The lower triangle C (unknown, unknown) of A = S + kappa^2 L + kappa R = C C^T."""
-    divergence = unknowns.charge_terms[0].operator
-    # S = D^T P D, with the sparse D always on the left of a product.
-    a = divergence.T @ (divergence.T @ unknowns.potentials[A0]).T
-    x_count = len(unknowns.along_x.spectra)
-    for kernel, scale in series_scales(spec).items():
-        a[:x_count, :x_count] += scale * unknowns.along_x.matrices[kernel]
-        a[x_count:, x_count:] += scale * unknowns.along_y.matrices[kernel]
+def cholesky_factor(
+    spec: SheetSpec, currents: Currents, divergence: sparse.csr_matrix, potential: NDArray
+) -> NDArray:
+    """The lower triangle C of A = C C^T in eq. 13, with S = div^T potential div."""
+    a = divergence.T @ (divergence.T @ potential).T
+    x_count = currents.spaces[0].size
+    for term, scale in series_scales(spec, currents).items():
+        along_x, along_y = currents.matrices[term]
+        a[:x_count, :x_count] += scale * along_x
+        a[x_count:, x_count:] += scale * along_y
     # A is symmetric, and LAPACK can overwrite its transpose without making a copy.
     return linalg.cholesky(a.T, lower=True, overwrite_a=True, check_finite=False)
 
 
-def harmonic_sources(spec: SheetSpec, unknowns: SymmetryClass) -> list[NDArray]:
-    """F_low of eq. 9 as its real and imaginary parts, each (unknown, source)."""
+def harmonic_sources(spec: SheetSpec, parity: Parity, spectra: NDArray) -> NDArray:
+    """Real sources (function, source) from spectra (function, harmonic): F_low of eq. 13."""
     harmonics = spec.harmonics()
     m, n = harmonics.mn
-    relative_k = harmonics.kt / (spec.order * spec.k1)  # 1 for the highest source
+    height = harmonics.kt / (spec.order * spec.k1)  # 1 for the highest source
     # (-m, -n) is the conjugate of (m, n), and adds nothing. Under a mirror, nor does (-m, n).
-    drives = (relative_k <= ROUNDING) & (n >= 0)
-    if unknowns.parity != (NO_MIRROR, NO_MIRROR):
+    drives = (height <= ROUNDING) & (n >= 0)
+    if parity != (NO_MIRROR, NO_MIRROR):
         drives &= m >= 0
-    weights = np.exp(-SOURCE_NEPERS * relative_k[drives])
-    sources = linalg.block_diag(
-        unknowns.along_x.spectra[:, drives] * weights,
-        unknowns.along_y.spectra[:, drives] * weights,
-    )
-    return [sources.real, sources.imag]  # which span the same space, and keep the basis real
+    weighted = spectra[:, drives] * np.exp(-SOURCE_NEPERS * height[drives])
+    sources = np.hstack([weighted.real, weighted.imag])
+    return sources[:, sources.any(axis=0)]
 
 
-def dominant(blocks: Sequence[NDArray], tolerance: float) -> NDArray:
-    """The main left singular vectors of blocks side by side, each times its singular value."""
-    vectors = np.hstack(blocks)
+def current_sources(
+    spec: SheetSpec, parity: Parity, currents: Currents, moments: NDArray
+) -> NDArray:
+    spectra = [space.weighted_spectra(moments) for space in currents.spaces]
+    return linalg.block_diag(*(harmonic_sources(spec, parity, f) for f in spectra))
+
+
+def dominant(vectors: NDArray, tolerance: float) -> NDArray:
+    """The main left singular vectors, each times its singular value."""
     squared_values, mixtures = np.linalg.eigh(vectors.T @ vectors)
     matters = squared_values > squared_values.max(initial=0) * tolerance**2
     return vectors @ mixtures[:, matters]
 
 
-def krylov_basis(
-    spec: SheetSpec, unknowns: SymmetryClass, factor: NDArray, sources: Sequence[NDArray]
-) -> ReducedClass:
-    """Eq. 9 for real sources, each (unknown, source). `factor` is C."""
+def response(factor: NDArray, fields: NDArray) -> NDArray:
+    """u of the currents A^-1 fields. `factor` is C."""
+    return linalg.solve_triangular(factor, fields, lower=True, check_finite=False)
 
-    def response(fields: NDArray) -> NDArray:
-        """u of the currents A^-1 fields."""
-        return linalg.solve_triangular(factor, fields, lower=True, check_finite=False)
 
-    def currents_of(u: NDArray) -> NDArray:
-        return linalg.solve_triangular(factor, u, trans="T", lower=True, check_finite=False)
+def amounts_of(factor: NDArray, u: NDArray) -> NDArray:
+    return linalg.solve_triangular(factor, u, trans="T", lower=True, check_finite=False)
 
-    tolerance = TOLERANCE / TOLERANCE_DIVISOR**spec.refine
-    nonzero_sources = [fields[:, fields.any(axis=0)] for fields in sources]
-    terms = [dominant([response(fields) for fields in nonzero_sources], tolerance)]
+
+def krylov_basis(spec: SheetSpec, even: Currents, factor: NDArray, sources: NDArray) -> NDArray:
+    """Eq. 13: the basis (unknown, member) of the even currents."""
+    tolerance = TOLERANCE / REFINED_TOLERANCE**spec.refine
+    terms = [dominant(response(factor, sources), tolerance)]
     for _ in range(FREQUENCY_TERMS):
-        currents = currents_of(terms[-1])
-        responses = [
-            response(scale * unknowns.apply(kernel, currents))
-            for kernel, scale in series_scales(spec).items()
+        currents = amounts_of(factor, terms[-1])
+        fields = [
+            scale * even.apply(term, currents)
+            for term, scale in series_scales(spec, even).items()
+            if term != EVEN_SURFACE  # it is so small that its typical value in A is enough
         ]
-        terms.append(np.hstack(responses))
-    return ReducedClass(unknowns, currents_of(dominant(terms, tolerance)))
+        terms.append(response(factor, np.hstack(fields)))
+    return amounts_of(factor, dominant(np.hstack(terms), tolerance))
 
 
-def charges_of_parity(basis: Sequence[ReducedClass], parity: Parity) -> NDArray:
-    """The charges (patch, term x current) of all classes' currents, and 0 if of another parity."""
-    term_count = len(basis[0].unknowns.charge_terms)
-    columns = []
-    for n in range(term_count):
-        for unknowns, currents in basis:
-            term = unknowns.charge_terms[n]
-            if term.parity == parity:
-                columns.append(term.operator @ currents)
-            else:
-                columns.append(np.zeros((term.operator.shape[0], currents.shape[1])))
-    return np.hstack(columns)
+def static_basis(spec: SheetSpec, factor: NDArray, sources: NDArray) -> NDArray:
+    """The first term of eq. 13 alone. Odd currents and dipoles are far below any resonance."""
+    tolerance = ODD_TOLERANCE / REFINED_TOLERANCE**spec.refine
+    return amounts_of(factor, dominant(response(factor, sources), tolerance))
 
 
-def reduced_basis(spec: SheetSpec, classes: Sequence[SymmetryClass]) -> list[ReducedClass]:
-    """The basis of each symmetry class of a sheet."""
-    factors = [cholesky_factor(spec, unknowns) for unknowns in classes]
-    untilted = [
-        krylov_basis(spec, unknowns, factor, harmonic_sources(spec, unknowns))
-        for unknowns, factor in zip(classes, factors, strict=True)
+def odd_basis(spec: SheetSpec, unknowns: SymmetryClass, kernels: Kernels) -> NDArray:
+    vertical = unknowns.vertical
+    inductance = spec.kappa**2 * vertical.inductance
+    factor = cholesky_factor(spec, unknowns.odd, vertical.operator, inductance)
+    sources = current_sources(spec, unknowns.parity, unknowns.odd, kernels.moments[1])
+    return static_basis(spec, factor, sources)
+
+
+def dipole_basis(spec: SheetSpec, unknowns: SymmetryClass, kernels: Kernels) -> NDArray:
+    charges = unknowns.charges
+    spectra = charges.space.weighted_spectra(kernels.moments[1])[charges.net_count :]
+    sources = harmonic_sources(spec, unknowns.parity, spectra)
+    return static_basis(spec, charges.dipole_factor, sources)
+
+
+def net_charges(
+    classes: Sequence[SymmetryClass], bases: Sequence[NDArray], parity: Parity
+) -> list[NDArray]:
+    """The net charges (net charge, member) of this parity: each term of each class's basis."""
+    return [
+        term.operator @ basis
+        for unknowns, basis in zip(classes, bases, strict=True)
+        for term in unknowns.charge_terms
+        if term.parity == parity
     ]
+
+
+def even_bases(
+    spec: SheetSpec, classes: Sequence[SymmetryClass], kernels: Kernels
+) -> list[NDArray]:
+    potentials = {unknowns.parity: unknowns.charges.net_potential() for unknowns in classes}
+    factors = []
+    sources = []
+    untilted = []
+    for unknowns in classes:
+        even = unknowns.even
+        divergence = unknowns.charge_terms[0].operator
+        factors.append(cholesky_factor(spec, even, divergence, potentials[unknowns.parity]))
+        sources.append(current_sources(spec, unknowns.parity, even, kernels.moments[0]))
+        untilted.append(krylov_basis(spec, even, factors[-1], sources[-1]))
     if not spec.tilt_axes:
         return untilted
 
     # Under a tilted wave a current has charge of several parities, and feels the potential of
     # each. So start again, with the potentials of the currents just found as further sources.
-    potentials = {
-        unknowns.parity: unknowns.potentials[A0] @ charges_of_parity(untilted, unknowns.parity)
-        for unknowns in classes
+    found = {
+        parity: potential @ np.hstack(net_charges(classes, untilted, parity))
+        for parity, potential in potentials.items()
     }
     tilted = []
-    for unknowns, factor in zip(classes, factors, strict=True):
-        sources = harmonic_sources(spec, unknowns)
-        for term in unknowns.charge_terms:
-            sources.append(COUPLING_WEIGHT * (term.operator.T @ potentials[term.parity]))
-        tilted.append(krylov_basis(spec, unknowns, factor, sources))
+    for unknowns, factor, harmonic in zip(classes, factors, sources, strict=True):
+        coupled = [term.operator.T @ found[term.parity] for term in unknowns.charge_terms]
+        all_sources = np.hstack([harmonic, COUPLING_WEIGHT * np.hstack(coupled)])
+        tilted.append(krylov_basis(spec, unknowns.even, factor, all_sources))
     return tilted
+
+
+def reduced_basis(
+    spec: SheetSpec, classes: Sequence[SymmetryClass], kernels: Kernels
+) -> list[ReducedClass]:
+    """The basis of each symmetry class of a sheet."""
+    return [
+        ReducedClass(
+            unknowns,
+            even,
+            odd_basis(spec, unknowns, kernels),
+            dipole_basis(spec, unknowns, kernels),
+        )
+        for unknowns, even in zip(classes, even_bases(spec, classes, kernels), strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""The algebra of sheets in a row, eqs. 14 and 15. Every mode here is a carried one.
+"""The algebra of sheets in a row, eqs. 19 and 20. Every mode here is a carried one.
 
 The "state" of one side of the stack tells all about what lies beyond a plane. With the modes'
 voltages V on that plane, the current Y V + b flows into that side, and the waves H V + c leave the
@@ -89,31 +89,64 @@ def spacer(slabs: Sequence[Slab], modes: Modes, k0: float) -> Spacer:
     return Spacer(y11=d / b, y12=-scale / b, y22=a / b)
 
 
-def advance(states: NDArray, y_sheet: NDArray, behind: Spacer) -> NDArray:
-    """Carry states through a sheet (cell, mode, mode) and the spacer behind it, eq. 14."""
-    y, b, h, c = unpack(states)
-    x = np.linalg.inv(y + y_sheet + np.diag(behind.y11))
-    # The voltages on the sheet are gain V' + offset, where V' are those behind the spacer.
-    gain = x * -behind.y12
-    offset = x @ -b
-    y12 = behind.y12[:, None]
+def falls(currents: NDArray, sheet: NDArray) -> NDArray:
+    """What falls across a sheet, as a function [W, w] of the voltages V on its near side.
 
+    `currents` is [Y, b] of the state there. The rows are those of the two-port, or any of them.
+    """
+    modes = currents.shape[1]
+    series = sheet.shape[-1] - modes
+    fall = -sheet[..., modes:] @ currents[:, :series]
+    fall[..., :modes] += sheet[..., :modes]
+    return fall
+
+
+def advance(states: NDArray, sheet: NDArray, behind: Spacer) -> NDArray:
+    """Carry states through a sheet's two-ports (cell, port, port) and the next spacer, eq. 19."""
+    modes = len(behind.y11)
+    series = sheet.shape[-1] - modes
+    fall = falls(states[:, :modes], sheet)
+    voltage_fall = fall[:, modes:]
+    balance = states[:, :modes] + fall[:, :modes]
+    balance[:, :series] -= behind.y11[:series, None] * voltage_fall
+    x = np.linalg.inv(balance[..., :modes] + np.diag(behind.y11))
+
+    # The voltages on each side of the sheet are [gain, offset] of those behind the spacer.
+    near = np.concatenate([x * -behind.y12, x @ -balance[..., modes:]], axis=-1)
     advanced = np.empty_like(states)
-    new = unpack(advanced)
-    new.y[:] = y12 * gain + np.diag(behind.y22)
-    new.b[:] = y12 * offset
-    new.h[:] = h @ gain
-    new.c[:] = c + h @ offset
+    advanced[:, :modes] = near
+    advanced[:, :series] -= compose(voltage_fall, near)
+    advanced[:, :modes] *= behind.y12[:, None]
+    unpack(advanced).y[:] += np.diag(behind.y22)
+    advanced[:, modes:] = compose(states[:, modes:], near)
     return advanced
 
 
-def meet(top_states: NDArray, y_sheet: NDArray, bottom_states: NDArray) -> Outgoing:
-    """Join the two sides at the middle sheet (cell, mode, mode), eq. 15."""
+def compose(outer: NDArray, inner: NDArray) -> NDArray:
+    """[A, a] of [B, b], which is [A B, A b + a]."""
+    result = outer[..., :-1] @ inner
+    result[..., -1] += outer[..., -1]
+    return result
+
+
+def meet(top_states: NDArray, sheet: NDArray, bottom_states: NDArray) -> Outgoing:
+    """Join the sides at the middle sheet (cell, port, port), whose near side is the top: eq. 20."""
     top = unpack(top_states)
     bottom = unpack(bottom_states)
-    y_total = top.y + bottom.y
-    y_total += y_sheet
-    v = np.linalg.solve(y_total, -(top.b + bottom.b))
+    modes = top.y.shape[-1]
+    series = sheet.shape[-1] - modes
+    voltage_fall = falls(top_states[:, :modes], sheet[:, modes:])
+
+    # The series modes' two terms are of low rank, and one product gives both.
+    columns = np.concatenate([sheet[:, :modes, modes:], bottom.y[..., :series]], axis=2)
+    rows = np.concatenate([top_states[:, :series], voltage_fall], axis=1)
+    balance = columns @ -rows
+    balance += top_states[:, :modes]
+    balance += bottom_states[:, :modes]
+    balance[..., :modes] += sheet[:, :modes, :modes]
+    v = np.linalg.solve(balance[..., :modes], -balance[..., modes:])
+
     reflected = top.h @ v + top.c
+    v[:, :series] -= compose(voltage_fall, v)
     transmitted = bottom.h @ v + bottom.c
     return Outgoing(reflected[..., 0], transmitted[..., 0])

@@ -1,9 +1,10 @@
-"""The spectral Green's function: the impedance that a mode of a sheet's current meets, eq. 4.
+"""The spectral Green's function: the impedance that a mode of a sheet's current meets.
 
-The dielectrics and the copper come together here. Nothing depends on a pattern or a lattice, so
-any transverse wavenumbers will do.
+The dielectrics and the copper come together here, eqs. 4 to 6. Nothing depends on a pattern or a
+lattice, so any transverse wavenumbers will do.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,63 +12,93 @@ from numpy.typing import NDArray
 
 from cell import Slab, Stack
 from mom import lines
-from mom.copper import Copper, copper_of
+from mom.copper import Copper
+from mom.stackup import stackup_of
 
-
-class Admittances(NamedTuple):
-    """What a mode of the current sees, each (mode,)."""
-
-    dielectric: NDArray  # Y: upwards plus downwards
-    wall: NDArray  # Y_w of eq. 3
-
-    @property
-    def total(self) -> NDArray:
-        return self.dielectric + self.wall
+WALL_TERMS = 3  # of the series along the walls, eq. 3. Each step of `refine` adds one.
 
 
 class Medium(NamedTuple):
-    """What a sheet is made of and lies in. Each side lists its slabs from the sheet outwards."""
+    """What a sheet is made of and lies in. Each side lists its slabs from the copper outwards."""
 
-    filling_side: tuple[Slab, ...]  # its first slab also fills the gaps in the copper
-    opposite_side: tuple[Slab, ...]
+    above: tuple[Slab, ...]
+    below: tuple[Slab, ...]
+    filling: Slab  # of the gaps in the copper, as thick as that
     copper: Copper
-    resistance: float  # R of eq. 4, per square
+    resistance: float  # R, per square
+    unknowns_in_openings: bool  # z x E there, rather than currents on the metal
 
-    def admittances(self, kt: NDArray, tm: NDArray | bool, k0: NDArray | float) -> Admittances:
-        dielectric = lines.input_admittance(self.filling_side, kt, tm, k0)
-        dielectric = dielectric + lines.input_admittance(self.opposite_side, kt, tm, k0)
-        filling = lines.line(self.filling_side[0], kt, tm, k0)
-        opposite = lines.line(self.opposite_side[0], kt, tm, k0)
-        return Admittances(dielectric, self.copper.wall_admittance(filling, opposite, dielectric))
+    def turned_over(self) -> "Medium":
+        return self._replace(above=self.below, below=self.above)
 
-    def field_impedance(self, kt: NDArray, tm: NDArray, k0: float, carried: NDArray) -> NDArray:
-        """1 / (Y + Y_w) - [1 / Y] of eq. 4, with the bracket for the `carried` modes. kt > 0."""
-        eps_max = max(slab.eps_r for slab in self.filling_side + self.opposite_side)
-        # The wall term must stay a reactance, so modes near or past their onset take it at a lower
-        # frequency, where they still decay in every slab. Such modes are all carried.
-        k0_evanescent = np.minimum(k0, kt / (2 * eps_max) ** 0.5)
-        y = self.admittances(kt, tm, k0_evanescent)
-        return 1 / y.total - carried / y.dielectric
+    @property
+    def is_upright(self) -> bool:
+        """True of a medium or of its mirror image, so that the two can share their tables."""
 
-    def ohmic_impedance(self, kt: NDArray, z_surface: complex) -> NDArray:
-        """Z_s / (2 + |k| t) + R of eq. 4."""
-        return z_surface * self.copper.loss_factor(kt) + self.resistance
+        def rank(side: tuple[Slab, ...]) -> list[tuple[float, float, float]]:
+            return [(slab.eps_r, slab.tan_delta, slab.thickness) for slab in side]
+
+        return rank(self.above) <= rank(self.below)
+
+    @property
+    def to_face(self) -> Slab:
+        """The line from the sheet's plane to either face.
+
+        The field in an opening is the same on both faces, so there they are the plane itself.
+        """
+        if self.unknowns_in_openings:
+            return replace(self.filling, thickness=0.0)
+        return replace(self.filling, thickness=self.filling.thickness / 2)
+
+    def plane_impedance(self, kt: NDArray, tm: NDArray | bool, k0: NDArray | float) -> NDArray:
+        """G (mode, 2, 2) of eq. 6, for a shunt current and a series voltage on the plane."""
+        up = lines.input_admittance((self.to_face, *self.above), kt, tm, k0)
+        down = lines.input_admittance((self.to_face, *self.below), kt, tm, k0)
+        skew = (up - down) / 2
+        g = np.array([[np.ones_like(skew), skew], [skew, -up * down]]) / (up + down)
+        return np.moveaxis(g, -1, 0)
+
+    def profile_impedance(self, kt: NDArray, tm: bool, k0: NDArray) -> NDArray:
+        """z (mode, profile, profile) of eq. 4. It holds for k0 far below kt."""
+        y = lines.line(self.filling, kt, tm, k0).y
+        y_above = lines.input_admittance(self.above, kt, tm, k0)
+        y_below = lines.input_admittance(self.below, kt, tm, k0)
+        # The reflections at the two faces, and the waves that bounce between them
+        upper = (y - y_above) / (y + y_above)
+        lower = (y - y_below) / (y + y_below)
+        crossing = np.exp(-kt * self.copper.thickness)
+        both = upper * lower * crossing
+        echoes = np.array([[upper, both], [both, lower]]) / (1 - both * crossing)
+        reach = np.array(self.copper.decay_from_faces(kt))  # (face, mode, profile)
+        reflected = np.einsum("amp,abm,bmq->mpq", reach, echoes, reach)
+        return (self.copper.decay_between(kt) + reflected) / (2 * y[:, None, None])
 
 
-def medium_of(stack: Stack, n: int, kt: float) -> Medium:
-    """The medium of stack.sheets[n], as harmonics beyond kt feel it with no other copper there."""
-    count_above = sum(len(group) for group in lines.slab_groups(stack)[: n + 1])
-    slabs = stack.slabs
-    above = lines.within_reach(slabs[:count_above][::-1], kt)
-    below = lines.within_reach(slabs[count_above:], kt)
-    filling_side, opposite_side = sorted([above, below], key=filling_rank)
-    resistance = stack.sheets[n].sheet_ohm / lines.ETA0_OHM
-    return Medium(filling_side, opposite_side, copper_of(stack), resistance)
+def unknowns_in_openings(stack: Stack, n: int, refine: int) -> bool:
+    """Whether stack.sheets[n] is solved for the field in its openings, which is far cheaper.
 
-
-def filling_rank(side: tuple[Slab, ...]) -> tuple[float, list[tuple[float, float, float]]]:
-    """The neighbour of lower permittivity fills the gaps.
-
-    A tie is broken by the slabs alone, so that a sheet keeps its table when it is turned over.
+    A resistive sheet has a tangential E everywhere, so its unknowns are always currents. So are
+    those of thick copper once refined, for eq. 7 would not converge in z.
     """
-    return side[0].eps_r, [(slab.thickness, slab.eps_r, slab.tan_delta) for slab in side]
+    sheet = stack.sheets[n]
+    if sheet.kind != "opening" or sheet.sheet_ohm:
+        return False
+    return refine == 0 or stack.copper_thickness == 0
+
+
+def medium_of(stack: Stack, n: int, kt: float, refine: int) -> Medium:
+    """The medium of stack.sheets[n], as harmonics beyond kt feel it with no other copper there."""
+    sheet = stack.sheets[n]
+    stackup = stackup_of(stack)
+    in_openings = unknowns_in_openings(stack, n, refine)
+    wall_terms = WALL_TERMS + refine
+    if stack.copper_thickness == 0 or in_openings:
+        wall_terms = 0
+    return Medium(
+        above=lines.within_reach(stackup.side(n, upwards=True), kt),
+        below=lines.within_reach(stackup.side(n, upwards=False), kt),
+        filling=stackup.fillings[n],
+        copper=Copper(stack.copper_thickness, wall_terms),
+        resistance=sheet.sheet_ohm / lines.ETA0_OHM,
+        unknowns_in_openings=in_openings,
+    )

@@ -14,7 +14,7 @@ EVEN = 1
 ODD = -1
 NO_MIRROR = 0
 
-EXACT_ORDERS = 2  # harmonics up to this multiple of the basis's order get the exact eq. 4
+EXACT_ORDERS = 2  # harmonics up to this multiple of the basis's order get the exact eq. 6
 ROUNDING = 1 + 1e-9  # keeps the harmonics that lie exactly on a limit
 
 
@@ -27,6 +27,11 @@ class Harmonics(NamedTuple):
     @property
     def kt(self) -> NDArray:
         return np.hypot(self.k[0], self.k[1])
+
+    def copies(self, parity: Parity) -> NDArray:
+        """How many harmonics each stands for (harmonic,): under a mirror, m is -m too."""
+        is_mirrored = np.array(parity)[:, None] != NO_MIRROR
+        return np.where(is_mirrored & (self.mn > 0), 2, 1).prod(axis=0)
 
 
 def fundamental(period: Period) -> float:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cell import Slab, Stack
+from cell import Slab
 
 ETA0_OHM = 376.730313  # the impedance of free space
 AIR = Slab(math.inf, eps_r=1.0)
@@ -38,20 +38,13 @@ class Chain(NamedTuple):
     scale: NDArray
 
 
-def slab_groups(stack: Stack) -> list[list[Slab]]:
-    """The slabs before the first sheet, between each two sheets, and after the last."""
-    groups: list[list[Slab]] = [[]]
-    for layer in stack.layers:
-        if isinstance(layer, Slab):
-            groups[-1].append(layer)
-        else:
-            groups.append([])
-    return groups
+def permittivity(slab: Slab) -> complex:
+    return complex(slab.eps_r, slab.eps_r * slab.tan_delta)
 
 
 def line(slab: Slab, kt: NDArray, tm: NDArray | bool, k0: NDArray | float) -> Line:
     """The modes in one medium, eq. 1."""
-    eps = complex(slab.eps_r, slab.eps_r * slab.tan_delta)
+    eps = permittivity(slab)
     # Loss is Im eps > 0, so the principal root gives the wave that decays or travels away.
     gamma = -1j * np.sqrt(eps * k0**2 - kt**2)
     gamma = np.where(gamma == 0, GRAZING_GAMMA * k0, gamma)

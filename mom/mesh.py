@@ -1,50 +1,48 @@
-"""From rectangles to a grid that closes in on every edge of the copper, eq. 6.
+"""From rectangles to boxes, and the functions that each box gets along an axis, eq. 8.
 
-A "box" lies between neighbouring lines of the pattern. The grid divides boxes into "patches".
+A "box" lies between neighbouring lines of the pattern. Across it, the charge is a polynomial plus
+exponentials that decay away from the copper's edges.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cell import Rect
-from common.errors import BadInput
 from mom.harmonics import Period
 from mom.sheet import SheetSpec
 
-MAX_UNKNOWNS = 20_000  # one dense matrix of them takes 3.2 GB
-RESOLUTION = 40_000  # edges closer than period / RESOLUTION are merged, and no patch is narrower
+RESOLUTION = 40_000  # edges closer than period / RESOLUTION are merged
 
-# The patch at an edge has the width h. A "feature" is the narrowest trace or gap.
-H_PER_FEATURE = 1 / 100
+# The shortest decay length is h. A "feature" is the narrowest trace or gap. The edge of a thin
+# sheet needs a shorter h than a side wall does, which has functions of its own.
+THIN_H_PER_FEATURE = 1 / 250
+THICK_H_PER_FEATURE = 1 / 20
+H_PER_THICKNESS = 1 / 3  # between those two
 MAX_FEATURE = 1 / 4  # of the period
 # Beside a very fine feature that h would cost too many harmonics, so it is raised to the lesser of:
-FINE_H_PER_PERIOD = 1 / 4000
-FINE_H_PER_FEATURE = 1 / 10
+FINE_H_PER_PERIOD = 1 / 8000
+FINE_H_PER_FEATURE = 1 / 20
 
-GROWTH = 5  # farther nodes stand at 5 h, 25 h and so on from the edge
-GRADED_SHARE = 0.65  # of a box, at most; the rest is divided evenly
-MAX_GRADED_NODES = 40  # more than any edge uses
-PATCHES_PER_PERIOD = 20  # at least
-PATCHES_PER_WAVE = 2.5  # at least, for the highest harmonic that drives the basis
+GROWTH = 10  # from one decay length to the next, roughly
+LONGEST_DECAY = 0.3  # of the box, or of the length for each degree if that is less
+DEGREES_PER_PERIOD = 8  # of the polynomials, at least
+DEGREE_ROUNDING = 0.6
+DEGREES_PER_WAVE = 2  # at least, for the highest harmonic that drives the basis
 
-# Eq. 6. A finite h loses capacitance and a truncated sum gains some. They cancel near 1.75 / h;
-# 1.4 / h is where the paper's cells agree with finite elements.
-K_MAX_TIMES_H = 1.4
-K_MAX_TIMES_LARGEST = 5  # at least, so that the sums resolve a grid of even patches too
+# Intricate patterns, such as pixel masks, have h doubled until they fit a budget of charge
+# functions. The budget doubles with it.
+BUDGET_PER_ORDER = 200
+MAX_H_PER_FEATURE = 1 / 5
 
-# Intricate patterns, such as pixel masks, have h doubled until they fit a budget of patches. The
-# budget doubles with it.
-PATCH_BUDGET_PER_ORDER = 200
-MAX_DOUBLINGS = 3
-
-# Each step of `refine` halves h, and:
-REFINED_GROWTH_POWER = 0.75  # raises GROWTH to this power
-REFINED_PATCHES = 1.5  # multiplies PATCHES_PER_PERIOD
-REFINED_K_MAX = 1.25  # multiplies K_MAX_TIMES_H, the first time to 1.75
+# Each step of `refine`:
+REFINED_H = 3  # divides h by this
+REFINED_GROWTH_POWER = 0.8  # raises GROWTH to this power
+REFINED_DEGREES = 1.5  # multiplies DEGREES_PER_PERIOD
 
 
 class Pattern(NamedTuple):
@@ -55,17 +53,37 @@ class Pattern(NamedTuple):
     mirrors: list[bool]  # whether x -> -x and y -> -y leave the mask as it is
 
 
+class Box(NamedTuple):
+    """Along one axis."""
+
+    start: float
+    end: float
+    starts_on_edge: bool  # whether the copper has an edge there, in any row
+    ends_on_edge: bool
+    degree: int  # of its polynomial
+    decays: NDArray  # the lengths of its exponentials, from each end that is on an edge
+
+    @property
+    def function_count(self) -> int:
+        return 1 + self.degree + (self.starts_on_edge + self.ends_on_edge) * len(self.decays)
+
+
 class Mesh(NamedTuple):
-    nodes: list[NDArray]  # along x and y; only the half >= 0 of a mirrored axis
-    mask: NDArray  # bool (x patch, y patch): where the unknowns are
+    boxes: list[list[Box]]  # along x and y; only the half >= 0 of a mirrored axis
+    mask: NDArray  # bool (x box, y box): where the unknowns are
     mirrors: list[bool]
-    k_max: float  # of the harmonic sums, eq. 6
+    h: float
+
+    @property
+    def function_count(self) -> int:
+        x_counts, y_counts = ([box.function_count for box in boxes] for boxes in self.boxes)
+        return int(x_counts @ self.mask @ y_counts)
 
 
 class Spacing(NamedTuple):
     h: float
     growth: float
-    largest: float  # no patch is wider
+    per_degree: float  # the length of a box for each degree of its polynomial
 
 
 def pattern(rects: Sequence[Rect], period: Period) -> Pattern:
@@ -126,75 +144,58 @@ def narrowest_feature(shape: Pattern, period: Period) -> float:
     return narrowest
 
 
-def graded_nodes(shape: Pattern, axis: int, spacing: Spacing) -> NDArray:
-    """The grid along one axis: its two ends, the edges, and the nodes between them."""
+def decay_lengths(length: float, spacing: Spacing) -> NDArray:
+    """From h, in equal ratios, to where the polynomial takes over."""
+    longest = LONGEST_DECAY * min(length, spacing.per_degree)
+    count = 1 + round(math.log(longest / spacing.h, spacing.growth))
+    return np.geomspace(spacing.h, longest, max(count, 0))
+
+
+def boxes_along(shape: Pattern, axis: int, spacing: Spacing) -> list[Box]:
+    """The boxes between the two ends of an axis and the edges on it."""
     lines = shape.lines[axis]
     edges = edges_across(shape, axis)
     # The last line is the next period's first.
     is_edge = np.append(edges.any(axis=1), edges[0].any())
     start = 0 if shape.mirrors[axis] else lines[0]
     is_end = (lines == start) | (lines == lines[-1])
-    needed = (is_edge | is_end) & (lines >= start)
-    lines = lines[needed]
-    is_edge = is_edge[needed]
-    nodes = [lines]
-    for n in range(len(lines) - 1):
-        nodes += nodes_between(lines[n], lines[n + 1], is_edge[n], is_edge[n + 1], spacing)
-    return np.sort(np.concatenate(nodes))
+    boxes = []
+    for a, b in pairwise(np.flatnonzero((is_edge | is_end) & (lines >= start))):
+        length = lines[b] - lines[a]
+        degree = int(length / spacing.per_degree + DEGREE_ROUNDING)
+        decays = decay_lengths(length, spacing)
+        boxes.append(Box(lines[a], lines[b], bool(is_edge[a]), bool(is_edge[b]), degree, decays))
+    return boxes
 
 
-def nodes_between(
-    left: float, right: float, left_is_edge: bool, right_is_edge: bool, spacing: Spacing
-) -> list[NDArray]:
-    """Nodes that close in geometrically on the ends that are edges, and even ones in the middle."""
-    reach = GRADED_SHARE * (right - left)
-    if left_is_edge and right_is_edge:
-        reach /= 2
-    offsets = spacing.h * spacing.growth ** np.arange(MAX_GRADED_NODES, dtype=float)
-    offsets = offsets[offsets < min(reach, spacing.largest)]
-    nodes = []
-    if left_is_edge:
-        nodes.append(left + offsets)
-        left += offsets.max(initial=0)
-    if right_is_edge:
-        nodes.append(right - offsets)
-        right -= offsets.max(initial=0)
-    patches = math.ceil((right - left) / spacing.largest - 1e-6)  # rounding must not add one
-    nodes.append(np.linspace(left, right, patches + 1)[1:-1])
-    return nodes
-
-
-def grid(spec: SheetSpec, shape: Pattern, h: float, refine: int) -> Mesh:
-    """The mesh with edge patches of width h, after `refine` steps of refinement."""
-    refined_patches = PATCHES_PER_PERIOD * REFINED_PATCHES**refine
-    patches = max(PATCHES_PER_PERIOD, refined_patches, PATCHES_PER_WAVE * spec.order)
+def mesh_with(spec: SheetSpec, shape: Pattern, h: float, refine: int) -> Mesh:
+    """The mesh with the shortest decay length h, after `refine` steps of refinement."""
+    degrees = max(DEGREES_PER_PERIOD * REFINED_DEGREES**refine, DEGREES_PER_WAVE * spec.order)
     spacing = Spacing(
-        h=h / 2**refine,
+        h=h / REFINED_H**refine,
         growth=GROWTH ** (REFINED_GROWTH_POWER**refine),
-        largest=max(spec.period) / patches,
+        per_degree=max(spec.period) / degrees,
     )
-    nodes = [graded_nodes(shape, axis, spacing) for axis in (0, 1)]
-    boxes = []  # along x and y: the box that each patch lies in
-    for lines, axis_nodes in zip(shape.lines, nodes, strict=True):
-        centres = (axis_nodes[1:] + axis_nodes[:-1]) / 2
-        boxes.append(np.searchsorted(lines, centres) - 1)
-    k_max = K_MAX_TIMES_H * REFINED_K_MAX**refine / spacing.h
-    k_max = max(k_max, K_MAX_TIMES_LARGEST / spacing.largest)
-    return Mesh(nodes, shape.mask[np.ix_(*boxes)], shape.mirrors, k_max)
+    boxes = [boxes_along(shape, axis, spacing) for axis in (0, 1)]
+    in_pattern = []  # along x and y: the index of a box of the pattern that lies in each
+    for lines, axis_boxes in zip(shape.lines, boxes, strict=True):
+        in_pattern.append(np.searchsorted(lines, [box.start for box in axis_boxes]))
+    return Mesh(boxes, shape.mask[np.ix_(*in_pattern)], shape.mirrors, spacing.h)
 
 
-def edge_width(spec: SheetSpec, shape: Pattern) -> float:
+def shortest_decay(spec: SheetSpec, shape: Pattern) -> float:
     """h before any refinement."""
     period = max(spec.period)
     feature = narrowest_feature(shape, spec.period)
+    h_thick = min(THICK_H_PER_FEATURE * feature, H_PER_THICKNESS * spec.medium.copper.thickness)
     h_fine = min(FINE_H_PER_PERIOD * period, FINE_H_PER_FEATURE * feature)
-    h = max(H_PER_FEATURE * feature, h_fine, period / RESOLUTION)
-    budget = PATCH_BUDGET_PER_ORDER * spec.order
-    for _ in range(MAX_DOUBLINGS):
-        if grid(spec, shape, h, refine=0).mask.sum() <= budget:
+    h = max(THIN_H_PER_FEATURE * feature, h_thick, h_fine, period / RESOLUTION)
+    budget = BUDGET_PER_ORDER * spec.order
+    while 2 * h <= MAX_H_PER_FEATURE * feature:
+        if mesh_with(spec, shape, h, refine=0).function_count <= budget:
             break
         h *= 2
-        budget *= 2
+        budget *= 1.5
     return h
 
 
@@ -202,9 +203,4 @@ def mesh_of(spec: SheetSpec) -> Mesh:
     shape = pattern(spec.rects, spec.period)
     if spec.rects_are_openings and not spec.unknowns_in_openings:
         shape = shape._replace(mask=~shape.mask)
-    mesh = grid(spec, shape, edge_width(spec, shape), spec.refine)
-    unknowns = 2 * mesh.mask.sum()  # a rooftop along x and one along y for each patch
-    if unknowns > MAX_UNKNOWNS:
-        limit = f"over the limit of {MAX_UNKNOWNS:,}"
-        raise BadInput(f"a sheet needs about {unknowns:,} unknowns, {limit}")
-    return mesh
+    return mesh_with(spec, shape, shortest_decay(spec, shape), spec.refine)

@@ -1,4 +1,4 @@
-"""The Floquet modes under one wave, and which of them are carried from sheet to sheet, eq. 13."""
+"""The Floquet modes under one wave, and which of them are carried from sheet to sheet, eq. 17."""
 
 import math
 from typing import NamedTuple
@@ -8,17 +8,19 @@ from numpy.typing import NDArray
 
 from cell import C_MM_GHZ, Stack
 from common.errors import BadInput
-from mom.copper import surface_impedance
+from mom.copper import SurfaceImpedance, surface_impedance
 from mom.harmonics import EVEN, ODD, Parity, Period, fundamental, low_harmonics
 from mom.lines import COUPLING_NEPERS
 
 MAX_MODES = 3_000  # carried ones: a cell costs the cube of their number
-MIN_ORDER = 4  # of the harmonics that the reduced basis answers to, eq. 9
+MIN_ORDER = 4  # of the harmonics that the reduced basis answers to, eq. 13
 REFINED_REACH = 1.5  # each step of `refine` multiplies MIN_ORDER and COUPLING_NEPERS by this
-# A cross has little in the harmonics finer than its traces and gaps. So in eq. 13 they count as
+# A cross has little in the harmonics finer than its traces and gaps. So in eq. 17 they count as
 # further spacing, up to a limit, which spares modes on thin spacers.
 SPACING_PER_FEATURE = 1.75
 MAX_SPACING_GAIN = 2
+SERIES_TOLERANCE = 1e-3  # of thickness / spacing, times the decay on the way to the next sheet
+REFINED_SERIES = 10  # each step of `refine` divides it by this
 ZERO_COMPONENT = 1e-9  # of a unit vector: rounding
 
 
@@ -27,8 +29,9 @@ class Wave(NamedTuple):
 
     k0: float
     q: tuple[float, float]  # the incident transverse wave vector
-    z_surface: complex  # the copper's Z_s
-    k_carried: float  # eq. 13: harmonics up to this are carried
+    z_surface: SurfaceImpedance  # the copper's Z_s
+    k_carried: float  # eq. 17: harmonics up to this are carried
+    k_series: float  # eq. 18: and up to this with the voltage across the copper; none if negative
 
 
 class Modes(NamedTuple):
@@ -39,6 +42,7 @@ class Modes(NamedTuple):
     kt: NDArray  # (mode,): |k|, which includes q
     direction: NDArray  # (xy, mode): the unit vector of the tangential E
     carried: int  # the first so many are carried
+    series: int  # and the first so many of those are series modes
 
     @property
     def is_specular(self) -> NDArray:
@@ -47,16 +51,27 @@ class Modes(NamedTuple):
     def subset(self, index: NDArray | slice) -> "Modes":
         """Some of the carried modes."""
         kt = self.kt[index]
-        return Modes(self.harmonic[index], self.tm[index], kt, self.direction[:, index], len(kt))
+        series = int(np.sum(np.arange(len(self.kt))[index] < self.series))
+        direction = self.direction[:, index]
+        return Modes(self.harmonic[index], self.tm[index], kt, direction, len(kt), series)
 
 
 def coupling_distance(stack: Stack) -> float:
-    """d' of eq. 13."""
+    """d' of eq. 17."""
     spacing = stack.spacing
     if stack.cross is None or any(sheet.rects for sheet in stack.sheets):
         return spacing
     feature = min(stack.cross.trace, stack.cross.gap)
     return min(MAX_SPACING_GAIN * spacing, math.hypot(spacing, SPACING_PER_FEATURE * feature))
+
+
+def series_reach(stack: Stack, refine: int) -> float:
+    """The wavenumber beyond which the next sheet does not feel the copper's height, eq. 18."""
+    if len(stack.sheets) < 2:
+        return 0.0
+    effect = stack.copper_thickness / stack.spacing
+    tolerance = SERIES_TOLERANCE / REFINED_SERIES**refine
+    return math.log(effect / tolerance) / coupling_distance(stack)
 
 
 def wave_of(stack: Stack, freq_ghz: float, sines: NDArray, refine: int) -> Wave:
@@ -69,7 +84,11 @@ def wave_of(stack: Stack, freq_ghz: float, sines: NDArray, refine: int) -> Wave:
     reaches_next_sheet = math.hypot(decay_rate, k_dielectric)
     nearly_propagates = 2 * k_dielectric + k0 * math.hypot(*sines)
     k_carried = float(max(reaches_next_sheet, nearly_propagates))
-    return Wave(k0, q, surface_impedance(stack, k0), k_carried)
+    k_series = -1.0
+    if stack.copper_thickness:
+        propagates = 2**0.5 * k_dielectric + k0 * math.hypot(*sines)
+        k_series = min(k_carried, max(propagates, series_reach(stack, refine)))
+    return Wave(k0, q, surface_impedance(stack, k0), k_carried, k_series)
 
 
 def estimated_count(period: Period, wave: Wave, parity: Parity) -> float:
@@ -124,4 +143,5 @@ def modes_of(period: Period, wave: Wave, parity: Parity, order: int) -> Modes:
         kt=np.hypot(kx, ky)[harmonic],
         direction=directions[:, harmonic, kind],
         carried=int(np.sum(harmonics.kt[harmonic] <= wave.k_carried)),
+        series=int(np.sum(harmonics.kt[harmonic] <= wave.k_series)),
     )

@@ -4,6 +4,7 @@ Cells have much in common. A sheet's admittance depends on one leg length, and t
 outer two sheets of a side on two. Each is computed once, and remembered between calls.
 """
 
+import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -11,18 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cell import Stack, cross_rects
+from cell import Slab, Stack, cross_rects
 from common.progress import track
 from mom import cache, cascade, lines
-from mom.admittance import mode_impedances, sheet_admittance
+from mom.admittance import mode_impedances, two_port
 from mom.cascade import Outgoing, Spacer
 from mom.green import medium_of
 from mom.harmonics import Parity
 from mom.modes import Modes, Wave, basis_order, check_count, modes_of
 from mom.sheet import SheetSpec, spec_of
+from mom.stackup import stackup_of
 
 SHARED_SHEETS = 2  # on each side: 81 leg lengths make 6,561 pairs, but too many triples to keep
-BATCH_ENTRIES = 2**17  # of the matrices in one batch: 2 MB, which a core keeps in its cache
+BATCH_ENTRIES = 2**16  # of the matrices in one batch: 1 MB, which a core keeps in its cache
 CHUNK_ENTRIES = 2**23  # of the distinct states in one chunk: 134 MB
 MAX_CHUNK_CELLS = 2**18
 MAX_THREADS = 8
@@ -68,6 +70,10 @@ def distinct_rows(lengths: NDArray) -> tuple[NDArray, NDArray]:
     return lengths[first], index
 
 
+def middle_sheet(stack: Stack) -> int:
+    return len(stack.sheets) // 2
+
+
 class Shunt:
     """The sheet stack.sheets[n] under one wave: its admittance for any leg length."""
 
@@ -82,9 +88,16 @@ class Shunt:
         self.label = f"sheet {n + 1}"
         self.is_cross = stack.sheets[n].kind == "cross"
         # The low harmonics reach farther into the slabs than the table's quasi-static ones.
-        medium = medium_of(stack, n, wave.k_carried)
-        self.z = mode_impedances(medium, wave, modes, spec.k1)
-        self.key = cache.alias((spec, medium, wave))
+        medium = medium_of(stack, n, wave.k_carried, spec.refine)
+        if n > middle_sheet(stack):  # the cascade comes from below
+            medium = medium.turned_over()
+            self.spec = spec._replace(medium=spec.medium.turned_over())
+        self.medium = medium
+        self.key = cache.alias((self.spec, medium, wave))
+
+    @functools.cached_property
+    def g(self) -> NDArray:
+        return mode_impedances(self.medium, self.wave, self.modes)
 
     def admittance(self, length: float) -> NDArray:
         """Y_sheet (carried mode, carried mode). Only a cross depends on the length."""
@@ -92,8 +105,8 @@ class Shunt:
 
         def compute() -> NDArray:
             spec = self.spec._replace(rects=rects)
-            table = cache.table_of(spec, self.disk_cache)
-            return sheet_admittance(spec, table, self.wave, self.modes, self.z)
+            table = cache.table_of(spec.upright(), self.disk_cache)
+            return two_port(spec, table, self.wave, self.modes, self.g)
 
         return cache.recall_or_compute(("admittance", self.key, rects), compute)
 
@@ -129,7 +142,9 @@ class Problem:
         self.y_outgoing = y_air[outgoing]
 
         incident = np.array(excitation.e) @ self.carried.direction * self.carried.is_specular
-        self.top, self.bottom = two_sides(stack, self.carried, wave.k0, incident, outgoing)
+        to_faces = [sheet.spec.medium.to_face for sheet in self.sheets]
+        groups = groups_between_planes(stack, to_faces)
+        self.top, self.bottom = two_sides(groups, self.carried, wave.k0, incident, outgoing)
 
     def chunk_size(self, distinct_lengths: int) -> int:
         """How many cells to give to `solve` at a time, so that their states fit in memory."""
@@ -193,15 +208,24 @@ class Problem:
         return Shared(np.array(states), index)
 
 
+def groups_between_planes(stack: Stack, to_faces: list[Slab]) -> list[list[Slab]]:
+    """The slabs before the first sheet's plane, between each two, and after the last."""
+    groups = stackup_of(stack).groups
+    for n, to_face in enumerate(to_faces):
+        groups[n].append(to_face)
+        groups[n + 1].insert(0, to_face)
+    return [[slab for slab in group if slab.thickness] for group in groups]
+
+
 def two_sides(
-    stack: Stack, modes: Modes, k0: float, incident: NDArray, outgoing: NDArray
+    groups: list[list[Slab]], modes: Modes, k0: float, incident: NDArray, outgoing: NDArray
 ) -> tuple[Side, Side]:
     """The top side, on which the wave is incident, and the bottom."""
-    top_cover, *between, bottom_cover = lines.slab_groups(stack)
+    top_cover, *between, bottom_cover = groups
     top_cover = top_cover[::-1]  # from the sheet outwards
     # spacers[n] lies between the sheets n and n + 1.
     spacers = [cascade.spacer(slabs, modes, k0) for slabs in between]
-    sheet_count = len(stack.sheets)
+    sheet_count = len(groups) - 1
     middle = sheet_count // 2
     top = Side(
         name="top",

@@ -1,10 +1,14 @@
-"""The unknowns of a sheet, and their frequency-independent matrices by eq. 8.
+"""The unknowns of a sheet, and their frequency-independent matrices by eq. 10.
 
-Along one axis, a pulse covers one patch, and a rooftop is a triangle on the two patches beside a
-node. A current along x is a rooftop in x times a pulse in y, and a current along y the reverse.
-Their charge is constant on each patch: a pulse times a pulse.
+A current along x is a rooftop in x times a pulse in y, and a current along y the reverse. A charge
+is a pulse times a pulse. Whatever has a delta function in it lies on a side wall, and the rest on
+the faces. The walls tie the faces together, so there are three kinds of unknown:
 
-For "current", read z x E where the unknowns are in the openings.
+    even currents  bring net charge, which spreads through the thickness as its energy is least
+    odd currents   go out on one face and back on the other, and bring no charge
+    dipoles        charge that is moved through the thickness by a field from outside
+
+A thin sheet has only the first. For "current", read z x E where the unknowns are in the openings.
 """
 
 from itertools import product
@@ -12,203 +16,243 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 
+from common.errors import BadInput
+from mom.axis import Axis, Functions, Pulses, Reach, axis_of, pulses_of
+from mom.copper import FACES, NET_PROFILES, OPPOSED_FACES
 from mom.harmonics import EVEN, NO_MIRROR, ODD, Parity
 from mom.mesh import Mesh
 from mom.sheet import SheetSpec
-from mom.static import GaussianFit
+from mom.space import Space, assemble, separable, space_of
+from mom.static import (
+    A0,
+    A1,
+    B0,
+    B1,
+    C,
+    DIELECTRIC_LOSS,
+    EVEN_SURFACE,
+    INDUCTANCE,
+    ODD_SURFACE,
+    RESISTANCE,
+    Kernels,
+)
 
-GAUSSIAN_REACH = 5  # harmonics with k w beyond this are left out of a sum: exp(-25) is 1e-11
+MAX_UNKNOWNS = 20_000  # one dense matrix of them takes 3.2 GB
 
-
-class Functions(NamedTuple):
-    """The pulses or the rooftops of one axis."""
-
-    spectra: NDArray  # (function, m), for the harmonics m >= 0
-    sums: NDArray  # (gaussian, function, function): X_j or Y_j of eq. 8
-
-    def spectra_at(self, m: NDArray) -> NDArray:
-        """(function, harmonic), for m of either sign: the functions are real."""
-        spectra = self.spectra[:, np.abs(m)]
-        return np.where(m < 0, spectra.conj(), spectra)
-
-
-class Axis(NamedTuple):
-    """The functions along x or y. Under a mirror, each includes its image."""
-
-    parity: int  # of the charge
-    pulses: Functions
-    rooftops: Functions
-    slope: NDArray  # (rooftop, patch): the derivative of each rooftop on each patch
-    mean: NDArray  # (rooftop, patch): its mean value there
+K_SUM_TIMES_H = 4  # eq. 11: harmonics are summed until they resolve h
+# The tail is followed until what is left of an edge's or a wall's own energy is about 1 / these.
+K_END_TIMES_H = 300
+K_END_TIMES_THICKNESS = 1000
 
 
-class Component(NamedTuple):
-    """The unknowns that flow along x, or those that flow along y."""
+class Currents(NamedTuple):
+    """The even or the odd currents: first those along x, then those along y."""
 
-    matrices: list[NDArray]  # of the kernels b0, b1 and b2, each (unknown, unknown)
-    spectra: NDArray  # (unknown, harmonic): F on the low harmonics
+    spaces: list[Space]
+    # The terms of eq. 9 that the sheet has. None couples x to y, so each is a matrix per space.
+    matrices: dict[int, list[NDArray]]
+
+    def split(self, currents: NDArray) -> list[NDArray]:
+        """The rows along x and the rows along y of currents (unknown, column)."""
+        return np.split(currents, [self.spaces[0].size])
+
+    def apply(self, term: int, currents: NDArray) -> NDArray:
+        """The matrix of one term times currents (unknown, column)."""
+        jx, jy = self.split(currents)
+        along_x, along_y = self.matrices[term]
+        return np.vstack([along_x @ jx, along_y @ jy])
 
 
 class ChargeTerm(NamedTuple):
-    """A term of rho = div J + i q . J, eq. 10."""
+    """A term of rho = div J + i q . J."""
 
     parity: Parity
-    operator: sparse.csr_matrix  # (patch, unknown): from currents to this term of their charge
+    operator: sparse.csr_matrix  # (net charge, unknown): from even currents to this term
+
+
+class Charges(NamedTuple):
+    """First the net charges, then the dipoles: those whose profile adds up to nothing."""
+
+    space: Space
+    potentials: list[NDArray]  # the matrices of the kernels a0 and a1
+    dipole_factor: NDArray  # (dipole, dipole): the Cholesky factor of their block of a0
+    coupling: NDArray  # (dipole, net charge): a0 between them, divided by that factor
+
+    @property
+    def net_count(self) -> int:
+        return self.coupling.shape[1]
+
+    def net_potential(self) -> NDArray:
+        """a0 among the net charges, each with the dipoles that it induces: eq. 12."""
+        net = self.net_count
+        return self.potentials[A0][:net, :net] - self.coupling.T @ self.coupling
+
+    def spread(self, net_charges: NDArray) -> NDArray:
+        """(charge, column): net charges (net charge, column) above the dipoles that they induce."""
+        pull = self.coupling @ net_charges
+        dipoles = linalg.solve_triangular(self.dipole_factor, -pull, trans="T", lower=True)
+        return np.vstack([net_charges, dipoles])
+
+
+class Vertical(NamedTuple):
+    """Where odd currents cross from one face to the other."""
+
+    space: Space
+    operator: sparse.csr_matrix  # (function, unknown): the divergence of the odd currents
+    inductance: NDArray  # the matrix of the kernel c
 
 
 class SymmetryClass(NamedTuple):
-    """The unknowns of one parity: first those along x, then those along y."""
+    """The unknowns of one parity."""
 
     parity: Parity
-    along_x: Component
-    along_y: Component
+    even: Currents
+    odd: Currents
+    vertical: Vertical
+    charges: Charges
     charge_terms: list[ChargeTerm]  # div J, then kappa J along each of the spec's tilt_axes
-    potentials: list[NDArray]  # the matrices of the kernels a0 and a1, each (patch, patch)
-
-    def split(self, currents: NDArray) -> list[NDArray]:
-        """The rows along x and the rows along y of currents (unknown, current)."""
-        count = len(self.along_x.spectra)
-        return [currents[:count], currents[count:]]
-
-    def apply(self, kernel: int, currents: NDArray) -> NDArray:
-        """The matrix of B0, B1 or B2 times currents (unknown, current). It keeps x and y apart."""
-        jx, jy = self.split(currents)
-        return np.vstack([self.along_x.matrices[kernel] @ jx, self.along_y.matrices[kernel] @ jy])
-
-    def spectra(self, currents: NDArray) -> NDArray:
-        """F (xy, harmonic, current) of currents (unknown, current)."""
-        jx, jy = self.split(currents)
-        return np.array([self.along_x.spectra.T @ jx, self.along_y.spectra.T @ jy])
 
 
-# One axis.
+def reach_of(spec: SheetSpec, mesh: Mesh) -> tuple[float, float]:
+    """k_sum and k_end of eq. 11."""
+    k_sum = K_SUM_TIMES_H / mesh.h
+    k_sum = max(k_sum, 3 * spec.harmonics().kt.max())  # it fades out from half of k_sum
+    k_end = K_END_TIMES_H / mesh.h
+    if spec.medium.copper.wall_terms:
+        k_end = max(k_end, K_END_TIMES_THICKNESS / spec.medium.copper.thickness)
+    return k_sum, k_end
 
 
-def rooftop_shapes(nodes: NDArray, parity: int) -> tuple[NDArray, NDArray]:
-    """The slope and the mean, each (rooftop, patch), of the rooftops that the parity allows."""
-    patches = len(nodes) - 1
-    falls = np.eye(patches + 1, patches)  # (node, patch): on the patch after the node
-    rises = np.eye(patches + 1, patches, k=-1)  # on the patch before it
-    if parity == ODD:  # the current is even, and flows through the mirror planes at both ends
-        kept = slice(None)
-    elif parity == EVEN:  # the current is odd, and vanishes there
-        kept = slice(1, -1)
-    else:  # the last node is the next period's first, whose rooftop wraps round
-        rises[0, -1] = 1
-        kept = slice(-1)
-    slope = (rises - falls) / np.diff(nodes)
-    mean = (rises + falls) / 2
-    return slope[kept], mean[kept]
+def pulse_mask(spec: SheetSpec, mask: NDArray, x: Pulses, y: Pulses) -> NDArray:
+    """bool (x pulse, y pulse): the products that lie on the pattern or on its walls."""
+    touches = abs(x.sides) @ mask @ abs(y.sides).T > 0
+    if spec.rects_are_openings and not spec.medium.resistance:
+        return touches
+    # Copper that meets only at a corner is apart, and the upright edge there would join it.
+    is_contact = np.outer(x.is_wall, y.is_wall) & (abs(x.sides @ mask @ y.sides.T) == 2)
+    return touches & ~is_contact
 
 
-def gaussian_sums(spectra: NDArray, k: NDArray, widths: NDArray) -> NDArray:
-    """(gaussian, function, function): the sum over all m of conj(f) f' exp(-w^2 k^2), eq. 8."""
-    sums = np.empty((len(widths), len(spectra), len(spectra)))
-    for j, width in enumerate(widths):
-        k_near = k[k * width < GAUSSIAN_REACH]
-        # The terms of m and -m are conjugates, and add up to twice the real part.
-        copies = np.where(k_near == 0, 1, 2)
-        root_weight = np.sqrt(copies) * np.exp(-((k_near * width) ** 2) / 2)
-        # With real and imaginary parts side by side, a real product gives just that real part.
-        weighted = (spectra[:, : len(k_near)] * root_weight).view(float)
-        sums[j] = weighted @ weighted.T
-    return sums
+def with_profiles(spec: SheetSpec, x: Functions, y: Functions, active: NDArray) -> NDArray:
+    """bool (profile, x function, y function): walls get the walls' profiles, and faces theirs."""
+    is_wall = x.is_wall[:, None] | y.is_wall
+    return active & (is_wall == spec.medium.copper.on_wall[:, None, None])
 
 
-def axis_functions(
-    nodes: NDArray, period: float, parity: int, k_max: float, widths: NDArray
-) -> Axis:
-    """The pulses and rooftops on the nodes of one axis, for Gaussians of these widths."""
-    slope, mean = rooftop_shapes(nodes, parity)
-    m = np.arange(max(k_max * period / (2 * np.pi), 2))
-    k = 2 * np.pi / period * m
+def surface_matrix(spec: SheetSpec, space: Space) -> NDArray:
+    """The integral of the product of two currents over the copper's surface."""
+    density = spec.medium.copper.squared_density()
+    return separable(space, space.x.overlap, space.y.overlap, density)
 
-    # The integrals of f(x) exp(-ikx), first at k = 0 and then for the rest. A rooftop's derivative
-    # is made of pulses, so its integral follows from theirs by parts.
-    pulse_areas = np.diff(nodes)[:, None]
-    ik = 1j * k[1:]
-    at_nodes = np.exp(-np.outer(nodes, ik))
-    pulse_waves = np.diff(at_nodes, axis=0) / -ik
-    pulses = np.hstack([pulse_areas, pulse_waves])
-    rooftops = np.hstack([mean @ pulse_areas, slope @ pulse_waves / ik])
 
-    # A mirror image has the conjugate spectrum. NO_MIRROR is 0, and adds none.
-    pulses = (pulses + parity * pulses.conj()) / period**0.5
-    rooftops = (rooftops - parity * rooftops.conj()) / period**0.5
-    return Axis(
-        parity=parity,
-        pulses=Functions(pulses, gaussian_sums(pulses, k, widths)),
-        rooftops=Functions(rooftops, gaussian_sums(rooftops, k, widths)),
-        slope=slope,
-        mean=mean,
+def resistance_matrix(spec: SheetSpec, space: Space, is_odd: bool) -> NDArray:
+    """The integral of R times the product of two currents over the plane."""
+    profiles = len(spec.medium.copper.on_wall)
+    faces = 2 * spec.medium.resistance * surface_matrix(spec, space)  # each face has twice R
+    if is_odd or profiles == 1:
+        return faces
+    # A resistance per square does not tell faces from walls, so a wall's current counts as if it
+    # flowed at the very edge of the face beside it.
+    net_to_faces = np.zeros((profiles, profiles))
+    net_to_faces[FACES, :NET_PROFILES] = 1
+    before, after = (
+        separable(space, space.x.beside[side], space.y.beside[side], net_to_faces)
+        for side in (0, 1)
     )
+    onto_faces = np.where(before.any(axis=0), before, after)
+    return onto_faces.T @ faces @ onto_faces
 
 
-# Both axes. `active` is bool (x function, y function): the products that are in use, which are
-# numbered row by row.
+def currents_of(
+    spec: SheetSpec, x: Axis, y: Axis, mask: NDArray, kernels: Kernels, is_odd: bool
+) -> Currents:
+    # A rooftop is an unknown if the pulses at both its ends are.
+    along_x = (x.rooftops, y.pulses, (abs(x.slope) @ ~mask) == 0)
+    along_y = (x.pulses, y.rooftops, (~mask @ abs(y.slope).T) == 0)
+    has_parity = (spec.medium.copper.is_odd == is_odd)[:, None, None]
+    spaces = [
+        space_of(fx, fy, with_profiles(spec, fx, fy, active) & has_parity)
+        for fx, fy, active in (along_x, along_y)
+    ]
+    matrices = {INDUCTANCE: [assemble(space, kernels.weights[B0]) for space in spaces]}
+    if spec.unknowns_in_openings:
+        matrices[DIELECTRIC_LOSS] = [assemble(space, kernels.weights[B1]) for space in spaces]
+    elif spec.z_surface:
+        surface = ODD_SURFACE if is_odd else EVEN_SURFACE
+        matrices[surface] = [surface_matrix(spec, space) for space in spaces]
+    if spec.medium.resistance:
+        matrices[RESISTANCE] = [resistance_matrix(spec, space, is_odd) for space in spaces]
+    return Currents(spaces, matrices)
 
 
-def assemble(weights: NDArray, x: Functions, y: Functions, active: NDArray) -> NDArray:
-    """The matrix of one kernel, sum_j c_j kron(X_j, Y_j) of eq. 8, among the active products."""
-    ix, iy = np.nonzero(active)
-    matrix = np.zeros((len(ix), len(ix)))
-    if not weights.any():
-        return matrix
-    x_sums = weights[:, None, None] * x.sums
-    # The whole Kronecker product would be too large, so take the rows of one x function at a time.
-    for i in np.unique(ix):
-        x_row = x_sums[:, i].T  # (x function, gaussian)
-        y_rows = y.sums[:, active[i]].swapaxes(0, 1)  # (row, gaussian, y function)
-        rows = x_row @ y_rows  # (row, x function, y function)
-        matrix[ix == i] = rows[:, ix, iy]
-    return matrix
+def charges_of(space: Space, kernels: Kernels) -> Charges:
+    potentials = [assemble(space, kernels.weights[kernel]) for kernel in (A0, A1)]
+    net = np.sum(space.profile < NET_PROFILES)
+    factor = linalg.cholesky(potentials[A0][net:, net:], lower=True, check_finite=False)
+    coupling = linalg.solve_triangular(factor, potentials[A0][net:, :net], lower=True)
+    return Charges(space, potentials, factor, coupling)
 
 
-def component(
-    x: Functions, y: Functions, active: NDArray, fit: GaussianFit, mn: NDArray
-) -> Component:
-    ix, iy = np.nonzero(active)
-    m, n = mn
-    return Component(
-        matrices=[assemble(weights, x, y, active) for weights in fit.weights.current],
-        spectra=x.spectra_at(m)[ix] * y.spectra_at(n)[iy],
+def onto_pulses(
+    index: NDArray, currents: Currents, x_values: NDArray, y_values: NDArray
+) -> sparse.csr_matrix:
+    """(function, unknown), from what the rooftops of each axis are worth (rooftop, pulse).
+
+    index (profile, x pulse, y pulse) is the function that a current counts towards, or -1.
+    """
+    along_x, along_y = currents.spaces
+    jx, x_pulse = np.nonzero(x_values[along_x.ix])
+    jy, y_pulse = np.nonzero(y_values[along_y.iy])
+    rows = np.append(
+        index[along_x.profile[jx], x_pulse, along_x.iy[jx]],
+        index[along_y.profile[jy], along_y.ix[jy], y_pulse],
     )
+    columns = np.append(jx, along_x.size + jy)
+    values = np.append(x_values[along_x.ix[jx], x_pulse], y_values[along_y.iy[jy], y_pulse])
+    counts = rows >= 0
+    shape = (index.max(initial=-1) + 1, along_x.size + along_y.size)
+    return sparse.csr_matrix((values[counts], (rows[counts], columns[counts])), shape)
+
+
+def vertical_of(
+    spec: SheetSpec, x: Axis, y: Axis, mask: NDArray, kernels: Kernels, odd: Currents
+) -> Vertical:
+    is_odd = spec.medium.copper.is_odd
+    active = with_profiles(spec, x.pulses, y.pulses, mask) & is_odd[:, None, None]
+    if is_odd.any():
+        active[OPPOSED_FACES] = mask  # the faces' currents cross on the walls too
+    space = space_of(x.pulses, y.pulses, active)
+    operator = onto_pulses(space.index(len(is_odd)), odd, x.slope, y.slope)
+    return Vertical(space, operator, assemble(space, kernels.weights[C]))
 
 
 def symmetry_class(
-    spec: SheetSpec, x: Axis, y: Axis, mask: NDArray, fit: GaussianFit
+    spec: SheetSpec, x: Axis, y: Axis, mask: NDArray, kernels: Kernels
 ) -> SymmetryClass:
-    # A rooftop is an unknown if no part of it lies outside the mask.
-    active_x = (x.mean @ ~mask) == 0  # (x rooftop, y patch)
-    active_y = (~mask @ y.mean.T) == 0  # (x patch, y rooftop)
+    even = currents_of(spec, x, y, mask, kernels, is_odd=False)
+    odd = currents_of(spec, x, y, mask, kernels, is_odd=True)
+    active = with_profiles(spec, x.pulses, y.pulses, mask)
+    charges = charges_of(space_of(x.pulses, y.pulses, active), kernels)
+    # Whether a net current flows on the faces or on a wall, it feeds the net charge at its place.
+    net_index = np.full(active.shape, -1)
+    net_index[:NET_PROFILES] = charges.space.index(len(active))[:NET_PROFILES].max(axis=0)
 
-    def on_patches(x_values: NDArray, y_values: NDArray) -> sparse.csr_matrix:
-        """(patch, unknown), from what the rooftops of each axis are worth (rooftop, patch)."""
-        of_jx = sparse.kron(x_values.T, sparse.eye(mask.shape[1]))
-        of_jy = sparse.kron(sparse.eye(mask.shape[0]), y_values.T)
-        of_all = sparse.hstack([of_jx, of_jy], "csr")
-        return of_all[mask.ravel()][:, np.append(active_x, active_y)]
+    def net_charge(x_values: NDArray, y_values: NDArray) -> sparse.csr_matrix:
+        return onto_pulses(net_index, even, x_values, y_values)
 
     parity = (x.parity, y.parity)
-    charge_terms = [ChargeTerm(parity, on_patches(x.slope, y.slope))]
+    charge_terms = [ChargeTerm(parity, net_charge(x.slope, y.slope))]
     # A tilted wave adds i q . J to the charge, and that has the other parity along q.
     if 0 in spec.tilt_axes:
-        jx = on_patches(x.mean, np.zeros_like(y.mean))
+        jx = net_charge(x.value, np.zeros_like(y.value))
         charge_terms.append(ChargeTerm((-x.parity, y.parity), spec.kappa * jx))
     if 1 in spec.tilt_axes:
-        jy = on_patches(np.zeros_like(x.mean), y.mean)
+        jy = net_charge(np.zeros_like(x.value), y.value)
         charge_terms.append(ChargeTerm((x.parity, -y.parity), spec.kappa * jy))
-
-    mn = spec.harmonics().mn
-    return SymmetryClass(
-        parity=parity,
-        along_x=component(x.rooftops, y.pulses, active_x, fit, mn),
-        along_y=component(x.pulses, y.rooftops, active_y, fit, mn),
-        charge_terms=charge_terms,
-        potentials=[assemble(weights, x.pulses, y.pulses, mask) for weights in fit.weights.charge],
-    )
+    vertical = vertical_of(spec, x, y, mask, kernels, odd)
+    return SymmetryClass(parity, even, odd, vertical, charges, charge_terms)
 
 
 def excited_parities(spec: SheetSpec, axis: int, is_mirrored: bool) -> list[int]:
@@ -223,13 +267,25 @@ def excited_parities(spec: SheetSpec, axis: int, is_mirrored: bool) -> list[int]
     return [NO_MIRROR]
 
 
-def symmetry_classes(spec: SheetSpec, mesh: Mesh, fit: GaussianFit) -> list[SymmetryClass]:
+def symmetry_classes(
+    spec: SheetSpec, mesh: Mesh, kernels: Kernels, reach: Reach
+) -> list[SymmetryClass]:
     """All the unknowns of a sheet, in one, two or four classes."""
+    has_walls = spec.medium.copper.wall_terms > 0
+    pulses = [pulses_of(boxes, has_walls) for boxes in mesh.boxes]
+    mask = pulse_mask(spec, mesh.mask, pulses[0], pulses[1])
+    # A rooftop along x and one along y for each pulse, and with walls as many odd ones
+    unknowns = (4 if has_walls else 2) * mask.sum()
+    if unknowns > MAX_UNKNOWNS:
+        limit = f"over the limit of {MAX_UNKNOWNS:,}"
+        raise BadInput(f"a sheet needs about {unknowns:,} unknowns, {limit}")
+
+    mn = spec.harmonics().mn
 
     def choices(axis: int) -> list[Axis]:
         return [
-            axis_functions(mesh.nodes[axis], spec.period[axis], parity, mesh.k_max, fit.widths)
+            axis_of(pulses[axis], spec.period[axis], parity, reach, mn[axis])
             for parity in excited_parities(spec, axis, mesh.mirrors[axis])
         ]
 
-    return [symmetry_class(spec, x, y, mesh.mask, fit) for x, y in product(choices(0), choices(1))]
+    return [symmetry_class(spec, x, y, mask, kernels) for x, y in product(choices(0), choices(1))]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from cell import Rect, Stack
+from mom.copper import surface_impedance
 from mom.green import Medium, medium_of
 from mom.harmonics import (
     NO_MIRROR,
@@ -13,6 +14,8 @@ from mom.harmonics import (
     fundamental,
     low_harmonics,
 )
+
+KAPPA = 1 / 4  # times k1
 
 
 class SheetSpec(NamedTuple):
@@ -25,14 +28,11 @@ class SheetSpec(NamedTuple):
     parity: Parity  # of the whole problem: the sheet alone may have more mirrors
     order: int  # the reduced basis answers to harmonics up to order * k1
     refine: int
+    z_surface: float  # |Z_s| at k0 = kappa: the basis must know how far it rounds off the edges
 
     @property
     def unknowns_in_openings(self) -> bool:
-        """Whether the unknowns are z x E in the openings, rather than currents on the metal.
-
-        A resistive sheet has a tangential E everywhere, so its unknowns are always currents.
-        """
-        return self.rects_are_openings and self.medium.resistance == 0
+        return self.medium.unknowns_in_openings
 
     @property
     def k1(self) -> float:
@@ -41,12 +41,18 @@ class SheetSpec(NamedTuple):
     @property
     def kappa(self) -> float:
         """A typical k0 or q, which makes terms in different powers of those comparable in size."""
-        return self.k1 / 4
+        return KAPPA * self.k1
 
     @property
     def tilt_axes(self) -> list[int]:
         """The axes (0 for x, 1 for y) along which the incident wave may be tilted."""
         return [axis for axis in (0, 1) if self.parity[axis] == NO_MIRROR]
+
+    def upright(self) -> "SheetSpec":
+        """The sheet either way up has one table, which is built for this spec."""
+        if self.medium.is_upright:
+            return self
+        return self._replace(medium=self.medium.turned_over())
 
     def harmonics(self) -> Harmonics:
         return low_harmonics(self.period, self.parity, self.order)
@@ -59,8 +65,9 @@ def spec_of(stack: Stack, n: int, parity: Parity, order: int, refine: int) -> Sh
         rects=sheet.rects,
         rects_are_openings=sheet.kind == "opening",
         period=stack.period,
-        medium=medium_of(stack, n, exact_limit(stack.period, order)),
+        medium=medium_of(stack, n, exact_limit(stack.period, order), refine),
         parity=parity,
         order=order,
         refine=refine,
+        z_surface=abs(surface_impedance(stack, KAPPA * fundamental(stack.period)).even),
     )

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
@@ -15,6 +16,7 @@ from common.errors import BadInput
 from common.progress import Progress
 from mom.cascade import Outgoing
 from mom.harmonics import EVEN, NO_MIRROR, ODD
+from mom.limits import Unchecked, caveats, check_copper
 from mom.mesh import pattern
 from mom.modes import check_count, estimated_count, wave_of
 from mom.problem import Excitation, Problem, slices
@@ -153,9 +155,10 @@ def scatter(
 ) -> Scattering:
     """All that leaves the cells w (cell, layer) under a "te" or "tm" plane wave.
 
-    A stack without crosses has one cell, of shape (1, 0). Each step of `refine` makes the grid
-    finer and takes more harmonics and modes. With disk_cache=False no table is read from disk or
-    written to it, which suits shapes that never recur.
+    A stack without crosses has one cell, of shape (1, 0). Each step of `refine` takes more
+    functions, harmonics and modes. With disk_cache=False no table is read from disk or written to
+    it, which suits shapes that never recur. Copper outside the model is refused, and copper outside
+    the checked range gives the warning `Unchecked`.
     """
     check_stack(stack)
     w = cells.check("w", stack, np.asarray(w, float), may_be_empty=True)
@@ -166,6 +169,9 @@ def scatter(
     if distinct_lengths > MAX_LENGTHS:
         limit = f"over the limit of {MAX_LENGTHS:,}; round them"
         raise BadInput(f"{distinct_lengths:,} different leg lengths are {limit}")
+    check_copper(stack, "the stack")
+    for caveat in caveats(stack, freq_ghz.max(initial=0), refine):
+        warnings.warn(caveat, Unchecked, stacklevel=1)
     if not stack.sheets:  # the cascade needs a sheet to meet at, so give it an empty one
         stack = replace(stack, layers=(Sheet("copper"), *stack.layers))
     incidence = incidence_of(theta_deg, phi_deg, pol)

@@ -148,8 +148,8 @@ def test_lossy_thick_metal_is_the_same_from_its_openings(theta_deg):
 
     a = scatter_by(Sheet("copper", frame))
     b = scatter_by(Sheet("opening", ((-4.0, -0.5, 4.0, 0.5),)))
-    assert abs(a["t"]) > 0.5 and a["t"] == pytest.approx(b["t"], abs=0.02)
-    assert 1 - power(a) == pytest.approx(1 - power(b), rel=0.1)
+    assert abs(a["t"]) > 0.5 and a["t"] == pytest.approx(b["t"], abs=0.004)
+    assert 1 - power(a) == pytest.approx(1 - power(b), rel=0.13)  # eq. 7 overrates the faces' loss
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -248,6 +248,7 @@ def grating_capacitance(period, gap, bottom, top, faces, eps_r, n):
     return v @ a @ v * period / 2 - eps @ np.diff(z)
 
 
+@pytest.mark.filterwarnings("ignore:the copper is 0.70 as thick")
 @pytest.mark.parametrize("copper", [0.018, 0.035, 0.07])
 @pytest.mark.parametrize("buried", [False, True])
 def test_copper_thickness_against_the_real_cross_section(copper, buried):
@@ -256,13 +257,14 @@ def test_copper_thickness_against_the_real_cross_section(copper, buried):
     strips = replace(
         bare, layers=(*slabs[1:], Sheet("copper", ((-1.05, -1.1, 1.05, 1.1),)), slabs[0])
     )
-    added = solve(strips, NO_LEGS, [0.01], pol="tm")[1] - solve(bare, NO_LEGS, [0.01], pol="tm")[1]
+    # r + t is free of the magnetic moment that thick strips have too.
+    added = sum(solve(strips, NO_LEGS, [0.01], pol="tm")) - sum(solve(bare, NO_LEGS, [0.01]))
     bottom, faces = (-copper / 2, (-0.5, 0.5)) if buried else (-copper, (0, 0.5))
     coarse, fine = (
         grating_capacitance(2.2, 0.1, bottom, bottom + copper, faces, 3.66, n) for n in (21, 41)
     )
-    assert added.imag * cell.C_MM_GHZ / (np.pi * 0.01) == pytest.approx(
-        fine + (fine - coarse) / 3, rel=0.006
+    assert added.imag * cell.C_MM_GHZ / (2 * np.pi * 0.01) == pytest.approx(
+        fine + (fine - coarse) / 3, rel=0.001
     )
 
 
@@ -283,20 +285,10 @@ BOARDS = {
         [1.3, 0.7, 0.1, 0.1, 0.3, 0.7],
     ),
 }
-MISSES = {
-    "six layers, cores outside": "sharply resonant: refining moves t by 0.023, or 1.9 degrees",
-    "six layers, prepreg outside": "sharply resonant: refining moves t by 0.026, or 3.3 degrees",
-}
 
 
-def with_known_miss(name):
-    if name not in MISSES:
-        return name
-    miss = pytest.mark.xfail(reason=MISSES[name], raises=AssertionError, strict=True)
-    return pytest.param(name, marks=miss)
-
-
-@pytest.mark.parametrize("name", [with_known_miss(name) for name in BOARDS])
+@pytest.mark.filterwarnings("ignore:the copper is 0.70 as thick")
+@pytest.mark.parametrize("name", BOARDS)
 def test_the_default_is_converged(name):
     stack, w = BOARDS[name]
     default, refined = (solve(stack, [w], [stack.freq_ghz], refine=n)[0] for n in (0, 1))
@@ -408,7 +400,7 @@ def test_disk_cache_is_shared_between_runs_until_the_source_changes(tmp_path, mo
     first = tables_after_a_run()
     assert tables_after_a_run() == first > 0
     with open(tmp_path / "mom" / "copper.py", "a") as source:
-        source.write("MIN_WALL_N += 0\n")
+        source.write("WALL_BANDS += 0\n")
     assert tables_after_a_run() == 2 * first
 
 

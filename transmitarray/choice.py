@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import common.cells
+import mom
 from cell import Stack
 from common import files, responses
 from common.errors import BadInput
@@ -44,7 +45,8 @@ class Choice(NamedTuple):
 
 def load_lut(path: Path, expected: Stack | None = None) -> Lut:
     """A response file of crosses at one frequency, with its spare cells pool_w and pool_t."""
-    stack, w, freq_ghz, t, _ = responses.load(path, expected)
+    table = responses.load(path, expected)
+    stack, w, freq_ghz, t, _ = table
     if not stack.depth or len(freq_ghz) != 1 or len(w) > MAX_LUT_CELLS:
         wanted = f"a table has up to {MAX_LUT_CELLS} cells of crosses at one frequency"
         raise BadInput(f"{path}: t is {t.shape}; {wanted}")
@@ -54,7 +56,9 @@ def load_lut(path: Path, expected: Stack | None = None) -> Lut:
     if ("pool_w" in arrays) != ("pool_t" in arrays) or spare_t.shape != (len(spare_w),):
         raise BadInput(f"{path}: pool_w and pool_t must both be there, with one t for each cell")
     pool = Cells(np.concatenate([w, spare_w]), np.append(t, spare_t))
-    return Lut(path, stack, freq_ghz[0], Cells(w, t[:, 0]), pool)
+    if table.is_outdated:
+        pool = Cells(pool.w, mom.solve(stack, pool.w, freq_ghz).t[:, 0])
+    return Lut(path, stack, freq_ghz[0], Cells(w, pool.t[: len(w)]), pool)
 
 
 def etchable(lut: Lut, limits: Widths) -> Etchable:
