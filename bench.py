@@ -43,6 +43,7 @@ def subjects(size: str) -> list["Subject"]:
     import layers_sa
     import surrogate
     from benchmarks.networks import GeneratorSubject, SurrogateSubject
+    from circuit import sizes
     from circuit.generator import SmoothGenerator
     from circuit.surrogate import CircuitSurrogate
     from common import cells, device
@@ -52,11 +53,11 @@ def subjects(size: str) -> list["Subject"]:
     w = cells.uniform(stack, EXAMPLES, device.seeded(0))
     t = layers_sa.transmission(stack, w, freq_ghz)
 
-    bi_mamba = surrogate.BiMamba(stack, freq_ghz, SIZES[size].surrogate)
-    ar_mamba = generator.ARMamba(stack, SIZES[size].generator)
-    corrected = CircuitSurrogate(stack, freq_ghz, SIZES[size].surrogate)
+    bi_mamba = surrogate.BiMamba(stack, freq_ghz, SIZES[size].surrogate.backbone)
+    ar_mamba = generator.ARMamba(stack, SIZES[size].generator.backbone)
+    corrected = CircuitSurrogate(stack, freq_ghz, sizes.SIZES[size].calibration.backbone)
     corrected.circuit.fill(layers_sa.coupling, layers_sa.loads(stack, freq_ghz))
-    smooth = SmoothGenerator(stack, SIZES[size].generator)
+    smooth = SmoothGenerator(stack, sizes.SIZES[size].generator.backbone)
     return [
         SurrogateSubject(bi_mamba, w, t, surrogate.forward_loss),
         GeneratorSubject(ar_mamba, w, t, generator.inverse_loss, decode.sample),

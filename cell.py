@@ -1,12 +1,13 @@
 """The unit cell: a stack of Jerusalem crosses and dielectric slabs (Fig. 1), and its TOML file.
 
 Lengths are in the stack's unit. A cell is its leg lengths w (layer,), from the incident side.
+For a user's own data the stack has no layers, and w holds the values of named parameters.
 """
 
 import json
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -52,6 +53,12 @@ class Cross:
 
 
 @dataclass(frozen=True)
+class Parameter:
+    name: str
+    values: tuple[float, ...]  # those that designs are made of, rising
+
+
+@dataclass(frozen=True)
 class Stack:
     unit: str
     freq_ghz: float
@@ -60,6 +67,7 @@ class Stack:
     conductivity: float  # S/m; 0 stands for a perfect conductor
     cross: Cross | None
     layers: tuple[Sheet | Slab, ...]
+    parameters: tuple[Parameter, ...] = ()  # of a cell that is known only by a user's data
 
     @property
     def mm(self) -> float:
@@ -77,7 +85,7 @@ class Stack:
     @property
     def depth(self) -> int:
         """The number of crosses, which is the paper's N and the length of a cell."""
-        return sum(sheet.kind == "cross" for sheet in self.sheets)
+        return len(self.parameters) or sum(sheet.kind == "cross" for sheet in self.sheets)
 
     @property
     def legs(self) -> NDArray:
@@ -94,20 +102,45 @@ class Stack:
         is_sheet = [isinstance(layer, Sheet) for layer in self.layers]
         return np.diff(depths[is_sheet]).min(initial=math.inf)
 
+    @property
+    def names(self) -> list[str]:
+        """Of the entries of w."""
+        legs = [f"w{n}" for n in range(1, self.depth + 1)]
+        return [parameter.name for parameter in self.parameters] or legs
+
+    @property
+    def grids(self) -> list[NDArray]:
+        """The design space: the values (token,) that each entry of w may take."""
+        own = [np.array(parameter.values) for parameter in self.parameters]
+        return own or [self.legs] * self.depth
+
     def tokens(self, w: NDArray) -> NDArray:
-        """The index of each length's nearest entry in `legs`."""
-        legs = self.legs
-        return np.searchsorted((legs[1:] + legs[:-1]) / 2, w)
+        """(cell, layer): the index of each value's nearest entry in its grid."""
+        bounds = [(grid[1:] + grid[:-1]) / 2 for grid in self.grids]
+        return np.column_stack(list(map(np.searchsorted, bounds, w.T)))
+
+    def cells(self, tokens: NDArray) -> NDArray:
+        """The inverse of `tokens`."""
+        return np.column_stack(list(map(np.take, self.grids, tokens.T)))
 
     def as_dict(self) -> Json:
         """The contents of this stack's file: parse_stack is the inverse."""
+        if self.parameters:
+            grids = {parameter.name: list(parameter.values) for parameter in self.parameters}
+            return {"freq_ghz": self.freq_ghz, "parameters": grids}
         table = asdict(self)
+        del table["parameters"]
         table["period"] = list(self.period)
         table["layer"] = [layer_as_dict(layer) for layer in self.layers]
         del table["layers"]
         if self.cross is None:
             del table["cross"]
         return table
+
+
+def parametric(parameters: Sequence[Parameter], freq_ghz: float) -> Stack:
+    """The design space of a user's own data. Nothing is known of its shape, so it has none."""
+    return Stack("mm", freq_ghz, (0, 0), 0, 0, None, (), tuple(parameters))
 
 
 def layer_as_dict(layer: Sheet | Slab) -> Json:
@@ -161,6 +194,8 @@ def cross_rects(stack: Stack, w: float) -> tuple[Rect, ...]:
 
 def check_design(stack: Stack, where: File, freq_ghz: NDArray) -> None:
     """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
+    if stack.parameters:
+        return
     for n, layer in enumerate(stack.layers, 1):
         if isinstance(layer, Sheet) and layer.kind == "opening" and not layer.rects:
             cause = "nothing passes it, and reflectarrays are not designed"
@@ -320,9 +355,16 @@ def load_stack(path: File | None) -> Stack:
     return parse_stack(table, str(path))
 
 
+def check_geometry(stack: Stack, where: File) -> None:
+    if stack.parameters:
+        cause = f"is of your own data, with the parameters {', '.join(stack.names)}"
+        raise BadInput(f"{where}: {cause}; there are no crosses to solve or to draw")
+
+
 @lru_cache(256)
 def check_stack(stack: Stack) -> None:
     """Refuse a stack built in Python that a stack file would be refused for."""
+    check_geometry(stack, "the stack")
     parse_stack(json.loads(json.dumps(stack.as_dict(), default=float)), "the stack")
 
 
@@ -349,6 +391,8 @@ def same_board(stack: Stack, other: Stack) -> bool:
 
 def difference(stack: Stack, other: Stack) -> str:
     """The first entry in which two unequal stacks differ, as "key = this, not that"."""
+    if stack.parameters or other.parameters:
+        return f"other values of {', '.join(stack.names)}"
     for layer, other_layer in zip(stack.layers, other.layers, strict=False):
         if layer != other_layer and stack.unit == other.unit:
             this, that = (json.dumps(layer_as_dict(x)) for x in (layer, other_layer))
@@ -363,7 +407,12 @@ def stack_of(path: File, meta: Mapping[str, object], expected: Stack | None = No
     """The stack that a stored file was made for, which must be `expected` if that is given."""
     if "stack" not in meta:
         raise BadInput(f"{path}: does not say which stack it belongs to")
-    stack = parse_stack(meta["stack"], str(path))
+    table = meta["stack"]
+    if isinstance(table, dict) and "parameters" in table:
+        grids = [Parameter(name, tuple(values)) for name, values in table["parameters"].items()]
+        stack = parametric(grids, table["freq_ghz"])
+    else:
+        stack = parse_stack(table, str(path))
     if expected and stack != expected:
         raise BadInput(f"{path}: belongs to another stack: it has {difference(stack, expected)}")
     return stack

@@ -29,6 +29,7 @@ from torch import Tensor
 
 import generator
 import surrogate
+from cell import check_geometry
 from common import cells, cli, designs, device, files, phases, responses, runs, tables
 from common.designs import Designs, Targets
 from common.errors import MISSED_STATUS, BadInput
@@ -43,6 +44,8 @@ AIMS = 8  # values of |T|^2 that share a target's samples
 # The lowest aim, as a share of the generator's best. Other rankings need more cells to choose from.
 EFFICIENT_SHARE = 0.985
 VARIED_SHARE = 0.94
+# A user's own cell may be weak at some phases, so there a stronger one may well be a little off.
+OWN_DATA_BONUS = 0.04
 
 
 def pick(logits: Tensor, top_k: int, top_p: float) -> Tensor:
@@ -67,10 +70,11 @@ def sample(
 
     `limits` (layer, 2) holds the least and the greatest leg length that each layer may draw.
     """
-    legs = model.stack.legs
-    if limits is None:
-        limits = np.tile([legs[0], legs[-1]], (model.stack.depth, 1))
-    banned = torch.tensor((legs < limits[:, :1]) | (legs > limits[:, 1:]), device=model.device)
+    banned = torch.zeros_like(model.past_grid)
+    if limits is not None:
+        first, last = torch.tensor(model.stack.tokens(limits.T), device=model.device)[..., None]
+        token = torch.arange(model.vocabulary, device=model.device)
+        banned = (token < first) | (token > last)
 
     def pick_allowed(logits: Tensor, layer: int) -> Tensor:
         return pick(logits.masked_fill(banned[layer], -torch.inf), top_k, top_p)
@@ -128,6 +132,15 @@ def surrogates_best(model: Surrogate, w: NDArray, targets: Targets, each: int) -
     return Designs(chosen, model.label(chosen), targets.subset(rows))
 
 
+def surrogates_table(model: Surrogate, w: NDArray, targets: Targets) -> Designs:
+    """The paper's LUT: for every target, the best of all the samples (target, sample, layer)."""
+    pool = np.concatenate(w)
+    t = model.label(pool)
+    bonus = OWN_DATA_BONUS if model.stack.parameters else phases.IN_TOLERANCE_BONUS
+    best = [phases.merit(t, target_deg, bonus).argmax() for target_deg in targets.phase_deg]
+    return Designs(pool[best], t[best], targets)
+
+
 def checked_outputs(args: Namespace, paths: list[Path], presumed: list[Path]) -> Outputs:
     inputs = [args.dir / "surrogate_cal.pt", args.dir / "generator_cal.pt", args.targets]
     return cli.outputs(paths, inputs, args.seed, presumed)
@@ -137,29 +150,39 @@ def write_predicted(
     args: Namespace, model: Surrogate, proposer: Generator, targets: Targets
 ) -> int:
     """The paper's decoding: all samples, or the surrogate's best. Returns how many miss."""
-    csv = args.out.with_suffix(".csv")
-    outputs = checked_outputs(args, [args.out] if args.raw else [args.out, csv], [])
+    paths = [args.out] if args.out else []
+    if args.out and not args.raw:
+        paths.append(args.out.with_suffix(".csv"))
+    outputs = checked_outputs(args, paths, [])
     device.announce()
     w = propose(args, proposer, targets)
-    causes = []
     if args.raw:
         rows = np.arange(len(w)).repeat(args.samples)
         w = np.concatenate(w)
         found = Designs(w, model.label(w), targets.subset(rows))
+    elif args.table:
+        found = surrogates_table(model, w, targets)
     else:
-        found = surrogates_best(model, w, targets, 1 if args.table else args.show)
-        causes = found.causes_of_misses(proposer.reach.max().item())
-    meta: ResponseMeta = {**outputs.origin, "source": "surrogate"}
+        found = surrogates_best(model, w, targets, args.show)
+
+    causes = [] if args.raw else found.causes_of_misses(proposer.reach.max().item())
+    notes = np.array([f"{cause}; predicted, not verified".removeprefix("; ") for cause in causes])
+    columns = {**found.columns(model.stack), "note": notes}
+    if not args.raw and not args.table:
+        tables.show(columns)
+    meta: ResponseMeta = {**outputs.origin, "source": "surrogate", "misses": sum(map(bool, causes))}
+    meta["verdict"] = [found.efficiency(), *found.not_found(causes), "Predicted, not verified."]
     data = Response.at_design_frequency(model.stack, found.w, found.t, meta)
     with outputs.writing():
-        if args.unverified:
-            notes = [f"{cause}; not verified".removeprefix("; ") for cause in causes]
-            tables.write_columns(csv, {**found.columns(), "note": notes})
-        responses.save(args.out, data, target_deg=found.targets.phase_deg)
+        if args.out:
+            responses.save(args.out, data, target_deg=found.targets.phase_deg)
+        for csv in paths[1:]:
+            tables.write_columns(csv, columns)
     if args.out in outputs.changed:
         designs.retire_derived(args.out, args.dir, outputs.paths)
-    print(f"{args.out}: {len(found.w):,} cells for {len(targets.t2):,} targets, not verified")
-    return sum(map(bool, causes))
+    written = ", ".join(map(str, paths)) or "no file written"
+    print(f"{written}: {len(found.w):,} cells for {len(targets.t2):,} targets, not verified")
+    return meta["misses"]
 
 
 def write_verified(args: Namespace, model: Surrogate, proposer: Generator, targets: Targets) -> int:
@@ -212,12 +235,12 @@ def write_verified(args: Namespace, model: Surrogate, proposer: Generator, targe
 
 def add_sampling_options(parser: cli.Parser) -> None:
     add = parser.add_argument_group("sampling").add_argument
-    length = cli.within(float, 0, 1e6)
+    length = cli.within(float, -1e12, 1e12)
     add("--samples", type=cli.within(int, 1, 10**6), default=512, help="for each target (512)")
     add("--top-k", type=cli.within(int, 1, ALL_TOKENS), help="draw from the K likeliest (20)")
     add("--top-p", type=cli.within(float, 0.001, 1), default=1.0, help="or from this probability")
     add("--greedy", dest="top_k", action="store_const", const=1, help="the same as --top-k 1")
-    add("--leg-min", type=length, nargs="+", default=[0], help="one, or one for each layer")
+    add("--leg-min", type=length, nargs="+", default=[-np.inf], help="one, or one for each layer")
     add("--leg-max", type=length, nargs="+", default=[np.inf], help="both in the stack's unit")
 
 
@@ -238,6 +261,11 @@ def add_verifying_options(parser: cli.Parser) -> None:
     add("--band-ghz", type=cli.FREQ_GHZ, nargs=2, metavar="GHZ", help=band)
     add("--etch-mil", type=cli.within(float, 0, 100), help="+- on copper widths (0.5)")
     add("--eps-percent", type=cli.within(float, 0, 50), help="+- on eps_r (1)")
+
+
+def needs_solver(args: Namespace) -> bool:
+    ranks = args.rank != "efficiency" or args.band_ghz or args.etch_mil or args.eps_percent
+    return bool(ranks or args.sweeps)
 
 
 def options() -> Namespace:
@@ -261,8 +289,7 @@ def options() -> Namespace:
     add_verifying_options(parser)
     args = parser.parse_args()
 
-    ranks = args.rank != "efficiency" or args.band_ghz or args.etch_mil or args.eps_percent
-    if (args.raw or args.unverified) and (args.sweeps or ranks or not args.out):
+    if (args.raw or args.unverified) and (needs_solver(args) or not args.out):
         option = "--raw" if args.raw else "--unverified"
         parser.error(f"{option} needs --out, and takes no --sweeps and no ranking")
     if (args.unit or args.params) and not args.sweeps:
@@ -293,7 +320,10 @@ def main() -> None:
     if len(targets.t2) * args.samples > cells.MAX_CELLS:
         asked = f"{len(targets.t2):,} targets x {args.samples:,} samples"
         raise BadInput(f"{asked} is over the limit of {cells.MAX_CELLS:,}")
-    write = write_predicted if args.raw or args.unverified else write_verified
+    if needs_solver(args):
+        check_geometry(model.stack, args.dir)
+    stops_early = args.raw or args.unverified or model.stack.parameters
+    write = write_predicted if stops_early else write_verified
     if write(args, model, proposer, targets):
         sys.exit(MISSED_STATUS)
 

@@ -2,11 +2,14 @@
 
     python eval.py --dir runs/paper            with other budgets, baselines and oblique incidence
     python eval.py --dir runs/paper --quick    only the run's own models
+    python eval.py --dir runs/paper --envelope the limit as the paper finds it, too (Fig. 8)
 
 Prints the tables and writes them to eval.md, with envelope.png, errors.png, diversity.png and,
 for a broadband run, band.png. No test cell was trained or validated on. The columns of seconds
-stand for Table VIII.
+stand for Table VIII. A run on your own data has no solver, and is judged by its test cells.
 """
+
+from __future__ import annotations
 
 if __name__ == "__main__":
     from common import startup
@@ -18,6 +21,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -27,18 +31,19 @@ import decode
 import finetune
 import generator
 import layers_sa
-import mom
 import surrogate
-from benchmarks import baselines, limit, oblique
-from benchmarks.baselines import Baseline, Predict, Table
 from common import cells, cli, device, files, phases, plots, responses, runs
 from common.errors import BadInput
 from common.networks import Generator, Surrogate
-from common.phases import TABLE_DEG
+from common.phases import TABLE_DEG, Label
+from common.progress import track
 from common.responses import Response
 from common.sizes import SIZES, UNTRAINED
 from common.tables import markdown
-from design.search import Found
+
+if TYPE_CHECKING:  # these need the solver, which a run on a user's own data does without
+    from benchmarks.baselines import Baseline, Predict
+    from benchmarks.limit import Yardsticks
 
 # Eq. 8.
 SUCCESS_DEG = 5
@@ -71,6 +76,10 @@ TABLE_V = {  # by top-k and top-p
     (decode.ALL_TOKENS, 0.95): "0.818, 5.47, 366",
 }
 PAPER_L_REC = 3.9e-3
+PAPER_ENVELOPE = (0.8385, 0.72)  # its least |T|^2, and its share of phases above 0.9
+# The targets with which the paper finds that envelope.
+ENVELOPE_T2 = np.linspace(0.81, 1, 20)
+ENVELOPE_DEG = np.arange(0, 360, 2)
 PICTURES = ("envelope.png", "errors.png", "diversity.png", "band.png")
 
 
@@ -119,9 +128,8 @@ class Run:
         return layers_sa.transmission(self.model.stack, w, self.model.freq_ghz)
 
 
-def load_run(folder: Path) -> Run:
-    runs.check_finished(folder)
-    model = surrogate.load(folder / "surrogate_cal.pt")
+def load_run(folder: Path, model: Surrogate) -> Run:
+    """`model` is the folder's calibrated surrogate."""
     stack = model.stack
     if model.meta["source"] != "fullwave" or "data" not in model.meta:
         cause = "was not calibrated on fullwave.py, so that solver cannot judge it"
@@ -160,6 +168,9 @@ def recalibrated(run: Run, budget: int) -> Predict:
 
 def surrogates(run: Run, quick: bool, rng: np.random.Generator) -> Iterator[tuple[Baseline, str]]:
     """The models to compare, each with the paper's errors if it has a counterpart there."""
+    from benchmarks import baselines
+    from benchmarks.baselines import Baseline
+
     paper = TABLES_III_IV if len(run.model.freq_ghz) == 1 else TABLES_VI_VII
     seconds = run.model.meta["seconds"]
     ours = Baseline("Bi-Mamba, this run", run.budget, seconds, run.model.predict)
@@ -179,6 +190,8 @@ def surrogate_errors(
     run: Run, efficient_w: NDArray, caveat: str, quick: bool, rng: np.random.Generator
 ) -> str:
     """Tables III, IV, VI and VII: on the paper's kind of test cells, and on all efficient ones."""
+    import mom
+
     efficient_t, _ = mom.solve(run.model.stack, efficient_w, run.model.freq_ghz)
     rows = []
     for (name, solves, seconds, predict), paper in surrogates(run, quick, rng):
@@ -197,8 +210,9 @@ def mean_squares(run: Run, uniform_w: NDArray, quick: bool) -> str:
     sa_test = run.model.examples(uniform_w, run.rough(uniform_w))
     fw_test = run.model.examples(run.test.w, run.test.t)
     networks = [run.start, run.model]
+    size = run.model.meta["size"]
     if not quick:
-        networks.append(surrogate.pretrain(run.data, run.model.meta["size"]))
+        networks.append(surrogate.pretrain(run.data, surrogate.training_for(run.data, size)))
     rows = []
     with torch.no_grad():
         for network, (name, paper) in zip(networks, TABLE_II.items(), strict=False):
@@ -211,7 +225,7 @@ def mean_squares(run: Run, uniform_w: NDArray, quick: bool) -> str:
     return markdown(title, ["", "semianalytical", "full wave", "paper"], rows)
 
 
-def policies(run: Run, target_t2: NDArray, samples: int) -> str:
+def policies(run: Run, solve: Label, target_t2: NDArray, samples: int) -> str:
     """Table V and Fig. 9: raw samples aimed at TABLE_DEG and target_t2, under each policy.
 
     Diversity and the unique designs count the solver's successes; the paper's, its surrogate's.
@@ -222,7 +236,7 @@ def policies(run: Run, target_t2: NDArray, samples: int) -> str:
         w = decode.sample(run.proposer, phases.polar(target_t2, TABLE_DEG), samples, top_k, top_p)
         flat = np.concatenate(w)
         believed = successes(run.model.label(flat).reshape(-1, samples), target_t2)
-        true = successes(mom.transmission(stack, flat).reshape(-1, samples), target_t2)
+        true = successes(solve(flat).reshape(-1, samples), target_t2)
         good = [drawn[succeeded] for drawn, succeeded in zip(w, true, strict=True)]
         spread = np.array([diversity(stack.tokens(found)) for found in good])
         unique = np.array([len(cells.distinct(found)) for found in good])
@@ -245,8 +259,11 @@ def reconstruction(run: Run, efficient_w: NDArray, uniform_w: NDArray) -> str:
     return markdown(title, ["efficient cells", "any cells", "paper"], [[*row, PAPER_L_REC]])
 
 
-def look_up_tables(run: Run, best: limit.Yardsticks, quick: bool, rng: np.random.Generator) -> str:
+def look_up_tables(run: Run, best: Yardsticks, quick: bool, rng: np.random.Generator) -> str:
     """The run's tables and the baselines', against the envelope of Fig. 8."""
+    from benchmarks import baselines, limit
+    from benchmarks.baselines import Table
+
     own_t = run.lut_arrays["own_t"]
     own = Table("generator's own", run.budget, run.proposer.meta["seconds"], own_t)
     polished = Table("polished", run.budget + run.lut.meta["solves"], "", run.lut.t[:, 0])
@@ -265,12 +282,37 @@ def look_up_tables(run: Run, best: limit.Yardsticks, quick: bool, rng: np.random
         figures = [in_phase.sum(), gap.mean(), gap.max(), t2.min(), np.mean(t2 > 0.9)]
         rows.append([name, solves, seconds, *figures])
     rows.append(["limit, by search", "", "", "", "", "", limit_t2.min(), np.mean(limit_t2 > 0.9)])
-    rows.append(["the paper's envelope", 1080, "", "", "", "", 0.8385, 0.72])
+    rows.append(["the paper's envelope", 1080, "", "", "", "", *PAPER_ENVELOPE])
     drawn = {own.name: own.t, polished.name: polished.t}
     plots.envelope(run.folder / "envelope.png", drawn, "the full-wave solver", limit_t2)
     header = ["", "solves", "seconds", "rows within 2.5 deg", "mean gap to limit", "worst gap"]
     header += ["least t2", "share above 0.9"]
     return markdown("Tables of 72 cells, by the solver", header, rows)
+
+
+def generators_envelope(run: Run, solve: Label) -> str:
+    """Fig. 8 as the paper finds it: the surrogate's best of the samples for a grid of targets."""
+    samples = 16 * run.effort
+    best_w = []
+    for t2 in track(ENVELOPE_T2, "envelope"):
+        w = np.concatenate(decode.sample(run.proposer, phases.polar(t2, ENVELOPE_DEG), samples))
+        best_w.append(bests_by_phase(run.model, w))
+    w = bests_by_phase(run.model, np.concatenate(best_w))
+    rows: list[list[object]] = []
+    for judge, label in (("by the surrogate", run.model.label), ("those cells, solved", solve)):
+        t2 = np.abs(label(w)) ** 2
+        weakest_deg = phases.phase_deg(label(w)[t2.argmin()]).round()
+        rows.append([judge, len(w), t2.min(), np.mean(t2 > 0.9), weakest_deg])
+    rows.append(["the paper's", len(ENVELOPE_DEG), *PAPER_ENVELOPE, 69])
+    title = f"The envelope through the generator, from {samples} samples a target (Fig. 8)"
+    return markdown(title, ["", "phases", "least t2", "share above 0.9", "least at deg"], rows)
+
+
+def bests_by_phase(model: Surrogate, w: NDArray) -> NDArray:
+    """Of the cells w, the most efficient near each of ENVELOPE_DEG."""
+    w = w[cells.distinct(w)]
+    t = model.label(w)
+    return w[phases.ranks(phases.sector(t, len(ENVELOPE_DEG)), np.abs(t)) == 0]
 
 
 def plot_errors(run: Run) -> None:
@@ -283,8 +325,13 @@ def plot_errors(run: Run) -> None:
         plots.spectra(run.folder / "band.png", test.freq_ghz, curves, test.w[:3])
 
 
-def sections(run: Run, quick: bool, rng: np.random.Generator) -> Iterator[str]:
+def sections(run: Run, quick: bool, envelope: bool, rng: np.random.Generator) -> Iterator[str]:
     """Each table in turn, as Markdown."""
+    import mom
+    from benchmarks import limit, oblique
+    from design.search import Found
+
+    solve = partial(mom.transmission, run.model.stack)
     pool = Found(run.lut_arrays["pool_w"], run.lut_arrays["pool_t"])
     best = limit.measure(run.model, pool, run.effort, rng)
     caveat = "; the second set was found by the surrogate" if best.by_surrogate else ""
@@ -302,11 +349,51 @@ def sections(run: Run, quick: bool, rng: np.random.Generator) -> Iterator[str]:
     yield "Figures marked paper, and the tables' numbers, are the paper's: its board, by CST.\n"
     yield surrogate_errors(run, efficient_w, caveat, quick, rng)
     yield mean_squares(run, uniform_w, quick)
-    yield policies(run, target_t2, int(np.clip(affordable_samples, 2, 16 * run.effort)))
+    yield policies(run, solve, target_t2, int(np.clip(affordable_samples, 2, 16 * run.effort)))
     yield reconstruction(run, efficient_w, uniform_w)
     yield look_up_tables(run, best, quick, rng)
+    if envelope:
+        yield generators_envelope(run, solve)
     if not quick:
         yield oblique.section(run.lut)
+    plot_errors(run)
+
+
+def own_data_sections(folder: Path, model: Surrogate) -> Iterator[str]:
+    """With no solver at hand: the surrogate by its test cells, and the generator by that."""
+    stack = model.stack
+    test = responses.load(folder / "test.npz", stack)
+    models = {"this run": model}
+    if "data" in model.meta:
+        models = {"coarse data alone": surrogate.load(folder / "surrogate.pt", stack), **models}
+    predicted = {name: network.predict(test.w) for name, network in models.items()}
+    is_strong = np.abs(test.t[:, 0]) >= np.median(np.abs(test.t))
+    rows: list[list[object]] = []
+    for name, t in predicted.items():
+        strong = phases.errors(t[is_strong], test.t[is_strong])
+        rows.append([name, phases.errors(t, test.t).means(), strong.means(), abs(t - test.t).max()])
+    header = ["", "all", "the more efficient half", "worst error in t"]
+    if model.meta["size"] == "smoke":
+        yield f"{UNTRAINED}\n"
+    yield markdown(f"Mean error in degrees / t2 on {len(test.w):,} held-out cells", header, rows)
+    plots.agreement(folder / "errors.png", test.t, predicted, truth="your data")
+
+    proposer = generator.load(folder / "generator_cal.pt", stack)
+    target_t2 = TARGET_SHARE * proposer.reach.cpu().numpy()[TABLE_DEG]
+    samples = 4 * SIZES[model.meta["size"]].eval_effort
+    w = decode.sample(proposer, phases.polar(target_t2, TABLE_DEG), samples)
+    succeeded = successes(model.label(np.concatenate(w)).reshape(-1, samples), target_t2)
+    title = f"Raw samples at {TARGET_SHARE} of the best, by the surrogate"
+    yield markdown(title, ["success"], [[success_rate(succeeded).mean()]])
+
+    table_t = responses.load(folder / "lut.npz", stack).t[:, 0]
+    data_t = np.append(responses.load(folder / "data.npz", stack).t, test.t)
+    turns = phases.polar(np.ones(1), -TABLE_DEG)
+    looked_up = np.array([data_t[np.real(data_t * turn).argmax()] for turn in turns])
+    drawn = {"this run, predicted": table_t, "the best rows of your data": looked_up}
+    rows = [[name, np.real(t * turns).mean()] for name, t in drawn.items()]
+    yield markdown("Tables of 72 cells", ["", "mean in-phase field"], rows)
+    plots.envelope(folder / "envelope.png", drawn, "the surrogate and your data")
 
 
 @device.failures_in_one_line()
@@ -315,22 +402,27 @@ def main() -> None:
     parser.add_run()
     quick = "leave out baselines, other budgets and oblique incidence"
     parser.add_argument("--quick", action="store_true", help=quick)
+    parser.add_argument("--envelope", action="store_true", help="also sample Fig. 8; takes minutes")
     parser.add_seed()
     parser.add_out(".md", "default: eval.md in the run's folder", required=False)
     args = parser.parse_args()
-    run = load_run(args.dir)
+    runs.check_finished(args.dir)
+    model = surrogate.load(args.dir / "surrogate_cal.pt")
+    rng = device.seeded(args.seed + 1000)  # not the stream that chose the cells
+    if model.stack.parameters and not args.envelope:
+        all_sections = own_data_sections(args.dir, model)
+    else:
+        all_sections = sections(load_run(args.dir, model), args.quick, args.envelope, rng)
     out = args.out or args.dir / "eval.md"
     pictures = [args.dir / name for name in PICTURES]
     inputs = [args.dir / name for name in runs.EVALUATED]
     outputs = cli.outputs([out, *pictures], inputs, presumed=[args.dir / "eval.md", *pictures])
     device.announce()
-    rng = device.seeded(args.seed + 1000)  # not the stream that chose the cells
     text = []
     with outputs.writing():
-        for section in sections(run, args.quick, rng):
+        for section in all_sections:
             print(section, flush=True)
             text.append(section)
-        plot_errors(run)
         files.write_text(out, "\n".join(text))
     print(f"{out}: these tables, with the figures in {args.dir.resolve()}")
 

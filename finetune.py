@@ -66,11 +66,12 @@ def rehearse(sa: Response, model: Surrogate, fw: Response, resume: Resume | None
         return FW_VALIDATION_WEIGHT * fw_loss + (1 - FW_VALIDATION_WEIGHT) * sa_loss
 
     size = SIZES[model.meta["size"]]
+    rate = model.meta.get("rate", size.surrogate.rate)
     heads = list(model.get_submodule("heads").parameters())
     body = [parameter for parameter in model.parameters() if parameter not in set(heads)]
     optimisers = [
-        adamw(body, BACKBONE_RATE_SHARE * size.training.rate),
-        adamw(heads, HEAD_RATE_SHARE * size.training.rate, HEAD_DECAY),
+        adamw(body, BACKBONE_RATE_SHARE * rate),
+        adamw(heads, HEAD_RATE_SHARE * rate, HEAD_DECAY),
     ]
     epoch = math.ceil(len(fw_training.w) / FW_BATCH)
     steps = epoch * size.calibration_epochs

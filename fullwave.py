@@ -27,7 +27,7 @@ from common.errors import BadInput
 from common.meta import ResponseMeta
 from common.progress import LONG_SECONDS, duration
 from mom import check_copper, estimated_seconds, scatter, solve
-from mom.mesh import corner_contacts
+from mom.pattern import corner_contacts
 
 __all__ = ["scatter", "solve"]
 
@@ -84,7 +84,9 @@ def report_corners(stack: Stack) -> None:
         if corners:
             is_joined = sheet.kind == "opening" and not sheet.sheet_ohm
             finding = f"copper meets only at a corner in {corners} places"
-            print(f"sheet {n}: {finding}, and is solved as {'joined' if is_joined else 'apart'} there")
+            print(
+                f"sheet {n}: {finding}, and is solved as {'joined' if is_joined else 'apart'} there"
+            )
 
 
 def report_refinement(t: NDArray, t_coarser: NDArray) -> None:

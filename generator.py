@@ -13,6 +13,7 @@ if __name__ == "__main__":
     startup.begin()
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -32,13 +33,17 @@ from common import cells, checkpoints, cli, device, phases, responses
 from common.files import File
 from common.meta import BackboneSizes, NetworkMeta
 from common.networks import Generator, Surrogate
-from common.optimisers import adamw
 from common.progress import track
 from common.responses import Response
 from common.resume import Resume
-from common.sizes import SIZES
+from common.sizes import SIZES, Training
 
 VALIDATION_CELLS = 1024
+# Below the full size, batches are drawn evenly over these bins of the response, and more from the
+# efficient ones. A bin counts as holding at least a share of the corpus, or it would be memorised.
+EFFICIENCY_BINS = 10
+PHASE_BINS = 24
+RAREST_SHARE = 1e-4
 Pick = Callable[[Tensor, int], Tensor]  # logits (sample, vocabulary), layer -> tokens (sample, 1)
 
 
@@ -57,7 +62,7 @@ class ARMamba(Generator):
         self.condition = nn.Linear(1, width)
         nn.init.zeros_(self.condition.bias)
         self.norm = nn.RMSNorm(width, 1e-4)
-        self.table = nn.Parameter(0.02 * torch.randn(len(stack.legs), width))
+        self.table = nn.Parameter(0.02 * torch.randn(self.vocabulary, width))
 
     def prompt(self, t: Tensor) -> Tensor:
         return self.norm(self.condition(surrogate.encode(t)[..., None]))
@@ -97,7 +102,8 @@ def generate_tokens(model: Generator, t: Tensor, target: Tensor, pick: Pick) -> 
     for layer in range(depth):
         logits = model.logits(h)
         logit_sum += logits.sum()
-        tokens.append(pick(logits.nan_to_num(), layer))
+        in_grid = logits.nan_to_num().masked_fill(model.past_grid[layer], -torch.inf)
+        tokens.append(pick(in_grid, layer))
         if layer < depth - 1:
             h = model.embed(tokens[-1], layer, prompt)[:, 0]
             with model.autocast():
@@ -118,7 +124,7 @@ def generate(model: Generator, t: NDArray, samples: int, pick: Pick) -> NDArray:
             parts.append(generate_tokens(model, targets[used], target, pick).cpu())
         return torch.cat(parts)
 
-    w = model.stack.legs[model.finite(in_parts).short().numpy()]
+    w = model.stack.cells(model.finite(in_parts).short().numpy())
     return rearrange(w, "(target sample) layer -> target sample layer", sample=samples)
 
 
@@ -133,28 +139,50 @@ def reconstruction_loss(model: Generator, teacher: Surrogate, t: NDArray) -> flo
     return error.abs().mean().item()
 
 
+def balanced_rows(t: NDArray, rng: np.random.Generator) -> NDArray:
+    """Rows (row,) of a corpus with responses t (cell,), in which rare responses come more often.
+
+    One uniform cell in 500 is efficient. The draw looks only at S, so p(W | S) stays as it is.
+    """
+    level = np.minimum(np.abs(t) ** 2 * EFFICIENCY_BINS, EFFICIENCY_BINS - 1).astype(int)
+    bins = level * PHASE_BINS + phases.sector(t, PHASE_BINS)
+    weights = (1 + level) / np.maximum(np.bincount(bins)[bins], RAREST_SHARE * len(t))
+    return rng.choice(len(t), len(t), p=weights / weights.sum())
+
+
 def train_paper(
-    teacher: Surrogate, size: str, rng: np.random.Generator, resume: Resume | None = None
+    teacher: Surrogate,
+    plan: Training,
+    corpus_cells: int,
+    rng: np.random.Generator,
+    resume: Resume | None = None,
 ) -> tuple[Generator, NDArray, NDArray]:
     """A new AR-Mamba, and its corpus w and t: Sobol cells, labelled by the surrogate."""
     stack = teacher.stack
-    w = cells.sobol(stack, SIZES[size].corpus_cells, int(rng.integers(2**31)))
+    count = min(corpus_cells, VALIDATION_CELLS + plan.batch * plan.steps)  # no more would be seen
+    w = cells.sobol(stack, count, int(rng.integers(2**31)))
     t = teacher.label(w)
-    model = ARMamba(stack, SIZES[size].generator).to(teacher.device)
+    model = ARMamba(stack, plan.backbone).to(teacher.device)
     model.set_reach(phases.envelope(t, 360))
 
-    tokens = torch.as_tensor(stack.tokens(w[VALIDATION_CELLS:]), device=model.device)
-    targets = torch.as_tensor(t[VALIDATION_CELLS:], device=model.device)
-    batch, rate, steps, schedule = SIZES[size].training
+    rows = np.arange(VALIDATION_CELLS, count)
+    if not plan.as_published:
+        rows = rows[balanced_rows(t[rows], rng)]
+    tokens = torch.as_tensor(stack.tokens(w[rows]), device=model.device)
+    targets = torch.as_tensor(t[rows], device=model.device)
 
     def loss() -> Tensor:
-        return inverse_loss(model, *train.batch(batch, tokens, targets))
+        return inverse_loss(model, *train.batch(plan.batch, tokens, targets))
 
     def validate() -> float:  # for the rate's cuts too, where the paper goes by L_inv
         return reconstruction_loss(model, teacher, t[:VALIDATION_CELLS])
 
-    optimisers = [adamw(model.parameters(), rate)]
-    train.fit(model, loss, optimisers, steps, schedule, validate, len(w) // batch, resume)
+    optimisers = train.optimisers_for(model, plan)
+    if plan.as_published:
+        epoch = count // plan.batch
+        train.fit(model, loss, optimisers, plan.steps, plan.schedule, validate, epoch, resume)
+    else:
+        train.fit(model, loss, optimisers, plan.steps, plan.schedule, resume=resume)
     return model, w, t
 
 
@@ -178,6 +206,7 @@ def main() -> None:
     parser.add_argument("--surrogate", required=True, help="the model that labels the corpus")
     parser.add_out(".npz", "also write the corpus to this .npz", required=False, option="--corpus")
     parser.add_size()
+    parser.add_training()
     parser.add_seed()
     parser.add_out(".pt")
     args = parser.parse_args()
@@ -190,12 +219,18 @@ def main() -> None:
     resume = Resume(args.out, cli.origin([args.surrogate]))
 
     if teacher.recipe == "paper":
-        model, w, t = train_paper(teacher, size, rng, resume)
+        plan = SIZES[size].generator.changed(args.steps, args.width, args.rate)
+        model, w, t = train_paper(teacher, plan, SIZES[size].corpus_cells, rng, resume)
     else:
+        from circuit import sizes
         from circuit.generator import train_default
 
+        usual = sizes.SIZES[size]
+        chosen = replace(
+            usual, generator=usual.generator.changed(args.steps, args.width, args.rate)
+        )
         rough = partial(layers_sa.transmission, stack)
-        model, w, t = train_default(teacher, rough, inverse_loss, size, rng, resume)
+        model, w, t = train_default(teacher, rough, inverse_loss, chosen, rng, resume)
 
     origin = outputs.origin
     corpus = Response.at_design_frequency(stack, w, t, {**origin, "source": "surrogate"})

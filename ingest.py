@@ -20,6 +20,7 @@ import numpy as np
 import cell
 from common import cli, responses
 from common.errors import BadInput
+from common.headings import OUR_T
 from common.meta import ResponseMeta
 from exchange import (
     accumulation,
@@ -33,7 +34,6 @@ from exchange import (
     sweeps,
 )
 from exchange.conventions import Setup
-from exchange.curves import OUR_T
 from exchange.mistakes import Case
 from exchange.units import DEFAULT_LENGTH_UNIT
 

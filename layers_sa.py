@@ -243,7 +243,7 @@ def solve(stack: Stack, w: NDArray, freq_ghz: ArrayLike) -> tuple[NDArray, NDArr
     for start in range(0, len(w), CHUNK):
         chunk = slice(start, start + CHUNK)
         legs = w[chunk].T
-        tokens = stack.tokens(legs)
+        tokens = stack.tokens(w[chunk]).T
         is_on_grid = np.array_equal(stack.legs[tokens], legs)
         for f, M in enumerate(matrices):
             if is_on_grid:  # looking a load up is quicker than computing it

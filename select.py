@@ -41,7 +41,8 @@ else:
     import generator
     import layers_sa
     import surrogate
-    from common import cells, cli, device, phases, responses
+    from cell import check_geometry
+    from common import cells, cli, device, phases, responses, tables
     from common.errors import BadInput
     from common.meta import ResponseMeta
     from common.networks import Generator, Surrogate
@@ -59,18 +60,21 @@ def candidates(proposer: Generator, clusters: int) -> NDArray:
     return w[cells.distinct(w)]
 
 
-def cluster_bests(w: NDArray, t: NDArray, clusters: int, rng: np.random.Generator) -> NDArray:
-    """Fig. 5b and c: the most efficient of the cells w and t in each of about `clusters`."""
+def cluster_bests(shares: NDArray, t: NDArray, clusters: int, rng: np.random.Generator) -> NDArray:
+    """Fig. 5b and c: which cells (cell,) are the most efficient of their cluster.
+
+    `shares` (cell, layer) are the cells' values as shares of their ranges.
+    """
     from sklearn.cluster import KMeans  # takes a second to import
 
     K = math.ceil(clusters / phases.SECTORS)
     sectors = phases.sector(t)
-    cluster = np.zeros(len(w), int)
+    cluster = np.zeros(len(t), int)
     for sector in np.unique(sectors).tolist():
         members = sectors == sector
         k_means = KMeans(min(K, members.sum()), n_init=1, random_state=rng.integers(2**31))
-        cluster[members] = sector * K + k_means.fit_predict(w[members])
-    return w[phases.ranks(cluster, np.abs(t)) == 0]
+        cluster[members] = sector * K + k_means.fit_predict(shares[members])
+    return phases.ranks(cluster, np.abs(t)) == 0
 
 
 def select_paper(
@@ -80,7 +84,8 @@ def select_paper(
     # Enough for the test set too, which is drawn from the same clusters.
     clusters = max(PAPER_CLUSTERS, int(count / responses.TRAINING_SHARE + 1e-9))
     w = candidates(proposer, clusters)
-    w = rng.permutation(cluster_bests(w, model.label(w), clusters, rng))
+    shares = w / np.ptp(cells.ranges(model.stack), axis=0)
+    w = rng.permutation(w[cluster_bests(shares, model.label(w), clusters, rng)])
     return cells.unsolved(model.stack, w, solved, count, rng)[:count]
 
 
@@ -100,7 +105,10 @@ def main() -> None:
     model = surrogate.load(args.surrogate)
     stack = model.stack
     written = [args.out]
+    if stack.parameters:
+        written.append(args.out.with_suffix(".csv"))
     if args.sweeps or args.params:
+        check_geometry(stack, args.surrogate)
         from exchange import sweeps
 
         sweeps.leg_parameters(stack, args.params)
@@ -130,6 +138,8 @@ def main() -> None:
     with outputs.writing():
         if args.sweeps:
             sweeps.write(args.sweeps, stack, w, args.params, args.unit)
+        if stack.parameters:
+            tables.write(written[1], stack.names, w)
         meta: ResponseMeta = {**outputs.origin, "source": "surrogate"}
         responses.save(args.out, Response(stack, w, model.freq_ghz, t, meta))
     print(f"{', '.join(map(str, written))}: {len(w):,} cells to solve")

@@ -1,6 +1,7 @@
 """Step (ii): the Bi-Mamba surrogate f_S, from leg lengths W to the response S (Fig. 3, eq. 3).
 
 python surrogate.py train --data sa.npz --out surrogate.pt      the paper's network, on D_SA
+python surrogate.py read --data cells.csv --params a b c --out data.npz      your own data, for that
 python surrogate.py build --out surrogate.pt                    the default recipe's (circuit/)
 python surrogate.py predict --model surrogate_cal.pt --cells cells.csv --out predicted.npz
 """
@@ -11,6 +12,7 @@ if __name__ == "__main__":
     startup.begin()
 
 from argparse import Namespace
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -24,18 +26,18 @@ import cell
 import layers_sa
 import train
 from cell import Stack
-from common import cells, checkpoints, cli, device, responses
+from common import cells, checkpoints, cli, device, own_data, responses
 from common.errors import BadInput
 from common.files import File
 from common.meta import BackboneSizes, Origin, Source, SurrogateMeta
 from common.networks import ALL_FREQUENCIES, Surrogate
-from common.optimisers import adamw
 from common.responses import Response
 from common.resume import Resume
-from common.sizes import SIZES
+from common.sizes import SIZES, Training
 
 MIN_CELLS = 16
 MAX_VALIDATION_CELLS = 4096
+MAX_TEST_CELLS = 2000
 
 
 def encode(t: Tensor) -> Tensor:
@@ -62,8 +64,9 @@ class BiMamba(Surrogate):
     def __init__(self, stack: Stack, freq_ghz: NDArray, sizes: BackboneSizes) -> None:
         super().__init__(stack, freq_ghz, sizes)
         width = sizes["width"]
-        self.w_min = float(stack.legs[0])
-        self.w_range = float(np.ptp(stack.legs))
+        self.w_min = nn.Buffer(torch.tensor([x[0] for x in stack.grids]).float(), persistent=False)
+        ranges = torch.tensor([np.ptp(x) for x in stack.grids]).float()
+        self.w_range = nn.Buffer(ranges, persistent=False)
         self.embed = nn.Linear(1, width)
         self.pool = nn.Linear(stack.depth, 1)
         self.token_norm = nn.RMSNorm(width, 1e-5)
@@ -73,7 +76,7 @@ class BiMamba(Surrogate):
 
     def response(self, w: Tensor, band: slice = ALL_FREQUENCIES) -> Tensor:
         """w (cell, layer) -> S (cell, freq, 3)"""
-        h = self.embed((w[..., None] - self.w_min) / self.w_range)
+        h = self.embed(((w - self.w_min) / self.w_range)[..., None])
         with self.autocast():
             h = self.backbone.both_ways(h)
         h = self.pool(rearrange(self.token_norm(h), "cell layer width -> cell width layer"))
@@ -96,23 +99,27 @@ def split(data: Response) -> tuple[Response, Response]:
     return data.subset(slice(-count)), data.subset(slice(-count, None))
 
 
-def pretrain(data: Response, size: str, resume: Resume | None = None) -> BiMamba:
+def pretrain(data: Response, plan: Training, resume: Resume | None = None) -> BiMamba:
     """A new Bi-Mamba, trained on `data` by eq. 3."""
-    model = BiMamba(data.stack, data.freq_ghz, SIZES[size].surrogate).to(device.best())
+    model = BiMamba(data.stack, data.freq_ghz, plan.backbone).to(device.best())
     training, validation = (model.examples(part.w, part.t) for part in split(data))
-    batch, rate, most_steps, schedule = SIZES[size].training
 
     def loss() -> Tensor:
-        return forward_loss(model, *train.batch(batch, *training))
+        return forward_loss(model, *train.batch(plan.batch, *training))
 
     def validate() -> float:
         return model.finite(lambda: forward_loss(model, *validation)).item()
 
-    steps = min(most_steps, 2 * len(data.w))  # a small data set is learned sooner
-    epoch = max(100, len(data.w) // batch)
-    optimisers = [adamw(model.parameters(), rate)]
-    train.fit(model, loss, optimisers, steps, schedule, validate, epoch, resume)
+    epoch = max(100, len(data.w) // plan.batch)
+    optimisers = train.optimisers_for(model, plan)
+    train.fit(model, loss, optimisers, plan.steps, plan.schedule, validate, epoch, resume)
     return model
+
+
+def training_for(data: Response, size: str) -> Training:
+    """What the size sets, but that a small data set is learned sooner."""
+    plan = SIZES[size].surrogate
+    return plan._replace(steps=min(plan.steps, 2 * len(data.w)))
 
 
 def describe(model: Surrogate, origin: Origin, size: str, source: Source) -> SurrogateMeta:
@@ -155,15 +162,40 @@ def train_command(args: Namespace) -> None:
     device.announce(size)
     device.seeded(args.seed)
     resume = Resume(args.out, cli.origin([args.data]))
-    model = pretrain(data, size, resume)
+    plan = training_for(data, size).changed(args.steps, args.width, args.rate)
+    model = pretrain(data, plan, resume)
     meta = describe(model, outputs.origin, size, data.meta["source"])
+    meta["rate"] = plan.rate
     with outputs.writing():
         checkpoints.save(args.out, "surrogate", meta, model.state_dict())
     resume.finish()
-    print(f"{args.out}: {model.parameter_count():,} parameters")
+    _, validation = split(data)
+    with torch.no_grad():
+        mse = forward_loss(model, *model.examples(validation.w, validation.t)).item()
+    print(f"{args.out}: {model.parameter_count():,} parameters, validation MSE {mse:.2e}")
+
+
+def read_command(args: Namespace) -> None:
+    space = responses.load(args.like).stack if args.like else None
+    data = own_data.read(args.data, args.params, args.freq_ghz, space)
+    test_count = 0
+    if args.test:
+        test_count = min(MAX_TEST_CELLS, round((1 - responses.TRAINING_SHARE) * len(data.w)))
+    if len(data.w) - test_count < MIN_CELLS:
+        raise BadInput(f"{args.data}: {len(data.w)} different cells are too few; give 20 or more")
+    outputs = cli.outputs([args.out, args.test], [args.data, args.like])
+    data = data._replace(meta={**outputs.origin, **data.meta})
+    with outputs.writing():
+        responses.save(args.out, data.subset(slice(test_count, None)))
+        if args.test:
+            responses.save(args.test, data.subset(slice(test_count)))
+    for name, grid in zip(data.stack.names, data.stack.grids, strict=True):
+        print(f"{name}: {len(grid)} values from {grid[0]:g} to {grid[-1]:g}")
+    print(f"{args.out}: {len(data.w) - test_count:,} cells, and {test_count:,} held out to test")
 
 
 def build_command(args: Namespace) -> None:
+    from circuit import sizes
     from circuit.surrogate import CircuitSurrogate
 
     stack = cell.load_stack(args.stack)
@@ -173,7 +205,7 @@ def build_command(args: Namespace) -> None:
     size = args.size or device.default_size()
     device.announce(size)
     device.seeded(args.seed)
-    model = CircuitSurrogate(stack, freq_ghz, SIZES[size].surrogate)
+    model = CircuitSurrogate(stack, freq_ghz, sizes.SIZES[size].calibration.backbone)
     model.circuit.fill(layers_sa.coupling, layers_sa.smooth_loads(stack, freq_ghz))
     meta = describe(model, outputs.origin, size, "layers_sa")
     with outputs.writing():
@@ -200,6 +232,14 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     training = commands.add_parser("train", help="the paper's network")
     training.add_argument("--data", required=True, help="response file to learn from")
+    training.add_training()
+    reading = commands.add_parser("read", help="your own table of cells, as a response file")
+    reading.add_argument("--data", type=Path, required=True, help="CSV or .npz")
+    reading.add_argument("--params", nargs="+", required=True, help="the parameters' columns")
+    reading.add_argument("--freq-ghz", type=cli.FREQ_GHZ, help="if the table has several")
+    reading.add_argument("--like", help="keep the design space of this response file")
+    reading.add_out(".npz", "hold some cells out, in this .npz", required=False, option="--test")
+    reading.add_out(".npz")
     building = commands.add_parser("build", help="the default recipe's, before calibration")
     building.add_stack()
     for command in (training, building):
@@ -211,7 +251,12 @@ def main() -> None:
     predicting.add_argument("--cells", required=True, help=".npz, or .csv with columns w1..wN")
     predicting.add_out(".npz")
     args = parser.parse_args()
-    run = {"train": train_command, "build": build_command, "predict": predict_command}
+    run = {
+        "train": train_command,
+        "read": read_command,
+        "build": build_command,
+        "predict": predict_command,
+    }
     run[args.command](args)
 
 

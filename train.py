@@ -13,8 +13,11 @@ from torch.optim import Optimizer
 
 from common import device
 from common.errors import BadInput
+from common.networks import Network
+from common.optimisers import adamw, muon_and_adamw
 from common.progress import track
 from common.resume import Progress, Resume
+from common.sizes import Training
 
 WARM_UP_SHARE = 0.03  # of the steps
 LINEAR_SLOPE = 1.4  # the rate holds for the first 29% of the steps, then falls to zero
@@ -29,6 +32,13 @@ def batch(size: int, *columns: Tensor) -> list[Tensor]:
     """The same random rows of every column, drawn on the device so that a CUDA graph redraws."""
     rows = torch.randint(len(columns[0]), (size,), device=columns[0].device)
     return [column[rows] for column in columns]
+
+
+def optimisers_for(model: Network, training: Training) -> list[Optimizer]:
+    """The paper's AdamW, or with Muon for the backbone, which learns as much in far fewer steps."""
+    if training.as_published:
+        return [adamw(model.parameters(), training.rate)]
+    return muon_and_adamw(model, model.backbone.projections(), training.rate)
 
 
 def rate_share(schedule: str, step: int, steps: int, rate_cuts: int) -> float:

@@ -2,7 +2,8 @@
 
     python vae.py --pass-ghz 9.5 9.9 --stop-ghz 6.8 7.4 --out radome
     python vae.py --target curve.csv --out match
-    python vae.py --report --out report
+    python vae.py --band-ghz 14 42 --eps-r 3 --thickness-mm 0.5 --pass-ghz 27.5 28.5 --out ka
+    python vae.py --report --recipe paper --out report
 
 A design writes stack.toml and design.png, and exits with status 3 if it misses its target. The
 report scores three seeds of both priors and writes latent.png. The data set and the networks are
@@ -18,10 +19,11 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from cell import Slab
 from common import cli, device
 from common.errors import MISSED_STATUS
-from fss import dataset, pictures, report, targets
-from fss.dataset import MAX_GHZ, MIN_GHZ
+from fss import pictures, report, targets
+from fss.board import PAPER, Board, board_of
 from fss.design import design_for, is_design, write_stack
 from fss.model import Prior
 from fss.targets import Band, Target
@@ -48,9 +50,8 @@ def run_design(setup: Setup, target: Target, seed: int, out: Path, source: str |
 
 def run_report(setup: Setup, first_seed: int, out: Path) -> None:
     outputs = cli.outputs([out / "latent.png"], presumed=[out / "latent.png"])
-    data = dataset.load_or_solve(setup.folder, setup.cells, setup.origin)
-    test = data.test_set()
-    baseline_db = report.nearest_cell_db(data)
+    test = setup.test_set()
+    baseline_db = report.nearest_cell_db(setup.training_set(), test)
     print(f"MAE in dB, {len(test.r)} cells: nearest training cell {baseline_db:.3f}")
     z_by_prior = {}
     for prior in REPORT_PRIORS:
@@ -69,7 +70,7 @@ def run_report(setup: Setup, first_seed: int, out: Path) -> None:
 def add_band_options(parser: cli.Parser, name: str, default_db: float, bound: str) -> None:
     parser.add_argument(
         f"--{name}-ghz",
-        type=cli.within(float, MIN_GHZ, MAX_GHZ),
+        type=cli.FREQ_GHZ,
         nargs=2,
         action="append",
         default=[],
@@ -79,6 +80,19 @@ def add_band_options(parser: cli.Parser, name: str, default_db: float, bound: st
     limit_db = cli.within(float, -60, 0)
     help = f"reflects {bound} ({default_db})"
     parser.add_argument(f"--{name}-db", type=limit_db, default=default_db, help=help)
+
+
+def add_board_options(parser: cli.Parser) -> None:
+    add = parser.add_argument_group("the board (default: the paper's)").add_argument
+    mm = cli.within(float, 0.001, 1000)
+    band = "that the networks learn (4.5 15.5)"
+    add("--band-ghz", type=cli.FREQ_GHZ, nargs=2, default=PAPER.band_ghz, metavar="GHZ", help=band)
+    add("--thickness-mm", type=mm, default=PAPER.slab.thickness, help="of the substrate (1.5)")
+    add("--eps-r", type=cli.within(float, 1, 100), default=PAPER.slab.eps_r, help="(4.4)")
+    add("--tan-delta", type=cli.within(float, 0, 1), default=PAPER.slab.tan_delta, help="(0.02)")
+    add("--copper-mm", type=mm, default=PAPER.copper_mm, help="its thickness (0.035)")
+    add("--period-mm", type=mm, help="(15, scaled to the band and the substrate)")
+    add("--min-feature-mm", type=mm, help="trace and gap (0.2, scaled likewise down to 0.1)")
 
 
 def parse_options() -> Namespace:
@@ -97,6 +111,9 @@ def parse_options() -> Namespace:
     parser.add_argument("--cells", type=cli.within(int, 10, 100_000), default=2000, help=help)
     help = "of training (4000)"
     parser.add_argument("--steps", type=cli.within(int, 1, 10**7), default=4000, help=help)
+    help = "paper: the published decoder and losses"
+    parser.add_argument("--recipe", choices=("default", "paper"), default="default", help=help)
+    add_board_options(parser)
     parser.add_seed()
     parser.add_out_folder()
     args = parser.parse_args()
@@ -106,23 +123,27 @@ def parse_options() -> Namespace:
     return args
 
 
-def target_of(args: Namespace) -> Target:
+def target_of(args: Namespace, board: Board) -> Target:
     if args.target is not None:
-        return targets.read_curve(args.target, args.tolerance_db)
+        return targets.read_curve(args.target, args.tolerance_db, board)
     pass_bands = [Band(edges, args.pass_db, passes=True) for edges in args.pass_ghz]
     stop_bands = [Band(edges, args.stop_db, passes=False) for edges in args.stop_ghz]
-    return targets.limits_of(pass_bands + stop_bands)
+    return targets.limits_of(pass_bands + stop_bands, board)
 
 
 @device.failures_in_one_line()
 def main() -> None:
     args = parse_options()
-    setup = Setup(args.dir, args.cells, args.steps, cli.origin())
+    slab = Slab(args.thickness_mm, args.eps_r, args.tan_delta)
+    band_ghz = tuple(args.band_ghz)
+    board = board_of(slab, band_ghz, args.copper_mm, args.period_mm, args.min_feature_mm)
+    folder = args.dir / board.folder_name()
+    setup = Setup(folder, board, args.recipe, args.cells, args.steps, cli.origin())
     device.announce()
     if args.report:
         run_report(setup, args.seed, args.out)
     else:
-        run_design(setup, target_of(args), args.seed, args.out, args.target)
+        run_design(setup, target_of(args, board), args.seed, args.out, args.target)
 
 
 if __name__ == "__main__":

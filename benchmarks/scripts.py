@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.rows import Row
-from common import cells, tables
+from cell import PAPER
+from common import tables
 from common.errors import MISSED_STATUS, BadInput
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -58,7 +59,7 @@ JOBS = {
 
 def write_cells(folder: Path) -> None:
     """Of the paper's board: one cell, and a cell for each leg length, which takes every table."""
-    header = cells.leg_names(5)
+    header = PAPER.names
     tables.write(folder / "one.csv", header, [[14, 58, 11, 55, 15]])
     tables.write(folder / "all.csv", header, [[w] * 5 for w in range(81)])
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 import train
 from circuit import fit
-from circuit.sizes import CALIBRATION
+from circuit.sizes import SIZES
 from circuit.surrogate import CircuitSurrogate
 from common import cells
 from common.networks import Examples, Surrogate
@@ -30,7 +30,7 @@ def fit_table(model: CircuitSurrogate, training: Examples) -> None:
 def fit_network(
     model: CircuitSurrogate, training: Examples, validation: Examples, resume: Resume | None
 ) -> None:
-    batch, rate, most_steps, schedule = CALIBRATION[model.meta["size"]]
+    _, batch, rate, most_steps, _ = SIZES[model.meta["size"]].calibration
 
     def loss() -> Tensor:
         return model.loss(*train.batch(batch, *training))
@@ -40,7 +40,7 @@ def fit_network(
 
     optimisers = muon_and_adamw(model, model.hidden_matrices(), rate)
     steps = min(most_steps, MIN_STEPS + len(training.w))
-    train.fit(model, loss, optimisers, steps, schedule, validate, EPOCH, resume)
+    train.fit(model, loss, optimisers, steps, "linear", validate, EPOCH, resume)
 
 
 def calibrate(

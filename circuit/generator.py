@@ -12,14 +12,13 @@ import train
 from cell import Stack
 from circuit import corpus
 from circuit.features import warp
-from circuit.sizes import GENERATOR, GENERATOR_VALIDATION_CELLS
+from circuit.sizes import Size
 from common import cells, phases
 from common.meta import BackboneSizes
 from common.networks import Generator, Surrogate
 from common.optimisers import muon_and_adamw
 from common.phases import Label
 from common.resume import Resume
-from common.sizes import SIZES
 
 Loss = Callable[[Generator, Tensor, Tensor], Tensor]  # as generator.inverse_loss
 
@@ -98,16 +97,16 @@ def train_default(
     teacher: Surrogate,
     rough: Label,
     inverse_loss: Loss,
-    size: str,
+    size: Size,
     rng: np.random.Generator,
     resume: Resume | None = None,
 ) -> tuple[Generator, NDArray, NDArray]:
     """A new generator, and its corpus w and t. `rough` is the semianalytical model."""
     stack = teacher.stack
-    count = SIZES[size].corpus_cells
+    count = size.corpus_cells
     w, t = corpus.labelled_cells(teacher, rough, count, rng)
     examples = corpus.examples(t, count, rng)
-    model = SmoothGenerator(stack, SIZES[size].generator).to(teacher.device)
+    model = SmoothGenerator(stack, size.generator.backbone).to(teacher.device)
     model.set_reach(phases.envelope(t, 360))
 
     def on_device(which: NDArray) -> tuple[Tensor, Tensor]:
@@ -115,11 +114,11 @@ def train_default(
         targets = torch.as_tensor(examples.target[which]).to(torch.cfloat)
         return tokens.to(model.device), targets.to(model.device)
 
-    validation_cells = GENERATOR_VALIDATION_CELLS[size]
+    validation_cells = size.generator_validation_cells
     held_out = held_out_examples(w, examples.row, validation_cells)
     training = on_device(~held_out)
     validation = on_device(np.flatnonzero(held_out)[:validation_cells])
-    batch, rate, steps, schedule = GENERATOR[size]
+    _, batch, rate, steps, _ = size.generator
 
     def loss() -> Tensor:
         return inverse_loss(model, *train.batch(batch, *training))
@@ -130,10 +129,10 @@ def train_default(
 
     optimisers = muon_and_adamw(model, model.backbone.projections(), rate)
     if not held_out.any():
-        train.fit(model, loss, optimisers, steps, schedule, resume=resume)
+        train.fit(model, loss, optimisers, steps, resume=resume)
         return model, w, t
     epoch = max(1, steps // VALIDATIONS)
-    train.fit(model, loss, optimisers, steps, schedule, validate, epoch, resume)
+    train.fit(model, loss, optimisers, steps, "linear", validate, epoch, resume)
     with torch.no_grad():
         seen = inverse_loss(model, *(column[:validation_cells] for column in training)).item()
     print(

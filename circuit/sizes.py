@@ -1,17 +1,51 @@
 """What --size sets in the default recipe, beside common/sizes.py."""
 
-from common.sizes import Training
+from dataclasses import dataclass, replace
 
-CALIBRATION = {
-    "smoke": Training(batch=32, rate=5e-3, steps=20),
-    "small": Training(batch=128, rate=5e-3, steps=2000),
-    "full": Training(batch=1024, rate=1e-3, steps=6000),
+from common.sizes import PAPER_BACKBONE, SMOKE_BACKBONE, Training, narrow
+
+
+@dataclass(frozen=True)
+class Size:
+    calibration: Training
+    generator: Training
+    corpus_cells: int
+    budget: int  # the most full-wave solves to calibrate on, by default
+    cpu_seconds: float  # roughly, to train both networks on two cores
+    # The full generator sees a cell some 60 times, and has the parameters to memorise it. The
+    # smaller ones have fewer parameters than their corpus has cells.
+    generator_validation_cells: int = 0
+
+
+SMALL = Size(
+    calibration=Training(narrow(32, layers=1), batch=128, rate=5e-3, steps=2000),
+    generator=Training({**narrow(64, layers=2), "mlp": 96}, batch=256, rate=1.5e-2, steps=6000),
+    corpus_cells=500_000,
+    budget=8192,
+    cpu_seconds=170,
+)
+SIZES = {
+    "smoke": Size(
+        calibration=Training(SMOKE_BACKBONE, batch=32, rate=5e-3, steps=20),
+        generator=Training(SMOKE_BACKBONE, batch=64, rate=1e-2, steps=60),
+        corpus_cells=4096,
+        budget=100,
+        cpu_seconds=5,
+    ),
+    "small": SMALL,
+    "medium": replace(
+        SMALL,
+        calibration=SMALL.calibration._replace(steps=8000),
+        generator=SMALL.generator._replace(steps=24_000),
+        budget=32_768,
+        cpu_seconds=600,
+    ),
+    "full": Size(
+        calibration=Training(PAPER_BACKBONE, batch=1024, rate=1e-3, steps=6000),
+        generator=Training(PAPER_BACKBONE, batch=1024, rate=2e-3, steps=30_000),
+        corpus_cells=2**21,
+        budget=65_536,
+        cpu_seconds=70_000,
+        generator_validation_cells=8192,
+    ),
 }
-GENERATOR = {
-    "smoke": Training(batch=64, rate=1e-2, steps=60),
-    "small": Training(batch=256, rate=1.5e-2, steps=6000),
-    "full": Training(batch=1024, rate=2e-3, steps=30_000),
-}
-# The full generator sees a cell some 60 times, and has the parameters to memorise it. The small
-# one has fewer parameters than its corpus has cells.
-GENERATOR_VALIDATION_CELLS = {"smoke": 0, "small": 0, "full": 8192}

@@ -16,15 +16,18 @@ from common.files import File
 MAX_CELLS = 10_000_000
 
 
-def leg_names(depth: int) -> list[str]:
-    return [f"w{n}" for n in range(1, depth + 1)]
+def ranges(stack: Stack) -> NDArray:
+    """(2, layer): the least and the greatest value of each entry of w."""
+    if stack.cross:
+        return np.outer([stack.cross.leg_min, stack.cross.leg_max], np.ones(stack.depth))
+    return np.reshape([(grid[0], grid[-1]) for grid in stack.grids], (-1, 2)).T
 
 
 def in_range(stack: Stack, w: NDArray) -> NDArray:
-    """Which lengths lie within the stack's range of legs. NaN does not."""
-    assert stack.cross
-    slack = 1e-6 * stack.cross.leg_max  # for lengths that were stored in float32
-    return (w >= stack.cross.leg_min - slack) & (w <= stack.cross.leg_max + slack)
+    """Which values (cell, layer) lie within the stack's ranges. NaN does not."""
+    low, high = ranges(stack)
+    slack = 1e-6 * np.maximum(abs(low), abs(high))  # for values that were stored in float32
+    return (w >= low - slack) & (w <= high + slack)
 
 
 def check(where: File, stack: Stack, w: NDArray, may_be_empty: bool = False) -> NDArray:
@@ -36,11 +39,12 @@ def check(where: File, stack: Stack, w: NDArray, may_be_empty: bool = False) -> 
     if w.shape[1] != stack.depth:
         cause = f"cells have {w.shape[1]} layers, and the stack has {stack.depth} crosses"
         raise BadInput(f"{where}: {cause}")
-    if stack.cross and not in_range(stack, w).all():
+    if stack.depth and not in_range(stack, w).all():
         row, layer = np.argwhere(~in_range(stack, w))[0]
-        value = f"cell {row + 1} has w{layer + 1} = {w[row, layer]:g}"
-        legs = f"{stack.cross.leg_min:g}..{stack.cross.leg_max:g} {stack.unit}"
-        raise BadInput(f"{where}: {value}, outside {legs}")
+        low, high = ranges(stack)[:, layer]
+        unit = f" {stack.unit}" if stack.cross else ""
+        value = f"cell {row + 1} has {stack.names[layer]} = {w[row, layer]:g}"
+        raise BadInput(f"{where}: {value}, outside {low:g}..{high:g}{unit}")
     return w.astype(np.float64, copy=False)
 
 
@@ -63,7 +67,7 @@ def check_table(path: File, stack: Stack, w: NDArray, is_named: bool) -> None:
         if "stack" in meta and arrays["w"].shape == w.shape and np.allclose(arrays["w"], w):
             check_board(path, stack_of(path, meta), stack, is_named)
             return
-    off_grid = ~np.isclose(w, stack.legs[stack.tokens(w)])
+    off_grid = ~np.isclose(w, stack.cells(stack.tokens(w)))
     if not is_named and off_grid.mean() > 0.5:
         cause = f"a length of {w[off_grid][0]:g} is not on the default board's grid in {stack.unit}"
         raise BadInput(f"{path}: is a table of another board, as {cause}; give --stack")
@@ -82,10 +86,14 @@ def read(path: File, stack: Stack, is_named: bool = True) -> NDArray:
     if Path(path).name.lower().endswith("_cst.txt"):
         remedy = "give the .npz file of these cells"
         raise BadInput(f"{path}: is a sweep file, whose lengths have no unit; {remedy}")
+    if stack.parameters:
+        names = [name.lower() for name in stack.names]
+        header, rows = tables.read(path, set(names).issubset, f"the columns {', '.join(names)}")
+        return check(path, stack, tables.columns(path, header, rows, names))
     header, rows = tables.read(path, lambda names: "w1" in names, f"the columns w1..w{stack.depth}")
     legs = {name for name in header if re.fullmatch(r"w\d{1,9}", name)}
     found = sorted(legs, key=lambda name: int(name[1:]))
-    if found != leg_names(stack.depth):
+    if found != stack.names:
         cause = f"has the columns {', '.join(found)}, and the stack has {stack.depth} crosses"
         raise BadInput(f"{path}: {cause}")
     w = tables.columns(path, header, rows, found)
@@ -95,22 +103,24 @@ def read(path: File, stack: Stack, is_named: bool = True) -> NDArray:
 
 
 def uniform(stack: Stack, count: int, rng: np.random.Generator) -> NDArray:
-    """`count` cells drawn at random from the grid of leg lengths."""
-    return rng.choice(stack.legs, (count, stack.depth))
+    """`count` cells drawn at random from the design space."""
+    return stack.cells(rng.integers(list(map(len, stack.grids)), size=(count, stack.depth)))
 
 
 def sobol(stack: Stack, count: int, seed: int) -> NDArray:
-    """`count` cells spread evenly over the grid of leg lengths."""
+    """`count` cells spread evenly over the design space."""
     from scipy.stats import qmc  # takes half a second
 
     points = qmc.Sobol(stack.depth, seed=seed).random_base2(math.ceil(math.log2(count)))
-    return stack.legs[(points[:count] * len(stack.legs)).astype(int)]
+    return stack.cells((points[:count] * list(map(len, stack.grids))).astype(int))
 
 
 def keys(w: NDArray) -> NDArray:
     """A 64-bit hash (cell,) of each geometry: sorting these is far quicker than sorting rows."""
     odd_factors = np.random.default_rng(0).integers(2**62, size=w.shape[1]) * 2 + 1
-    return np.rint(w * 1e6).astype(np.int64) @ odd_factors
+    bits = (w.astype(np.float32) + 0).view(np.int32)  # seven digits in any unit, and no -0
+    mixed = bits * odd_factors
+    return (mixed ^ (mixed >> 32)) @ odd_factors
 
 
 def distinct(w: NDArray) -> NDArray:

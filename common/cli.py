@@ -74,6 +74,14 @@ class Parser(ArgumentParser):
         help = "of the networks and their data (default: full on the fastest GPUs, else small)"
         self.add_argument("--size", choices=SIZES, help=help)
 
+    def add_training(self) -> None:
+        """Of the paper's networks, in place of what --size sets."""
+        add = self.add_argument
+        add("--steps", type=within(int, 1, 10**8), help="of training (default: by --size)")
+        widths = range(16, 1025, 16)
+        add("--width", type=int, choices=widths, metavar="N", help="a multiple of 16 (likewise)")
+        add("--rate", type=within(float, 1e-6, 1), help="of learning (likewise)")
+
     def add_out(
         self, suffix: str, help: str = "", required: bool = True, option: str = "--out"
     ) -> None:

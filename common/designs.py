@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cell import Stack
-from common import cells, outputs, phases, tables
+from common import outputs, phases, tables
 from common.errors import BadInput
 from common.files import File
 
@@ -31,11 +31,21 @@ class Designs(NamedTuple):
     t: NDArray  # (design,), at the design frequency
     targets: Targets  # one for each design
 
-    def columns(self) -> dict[str, NDArray]:
+    def columns(self, stack: Stack) -> dict[str, NDArray]:
         """Those of a look-up table (LUT), each (design,)."""
-        legs = dict(zip(cells.leg_names(self.w.shape[1]), self.w.T, strict=True))
+        legs = dict(zip(stack.names, self.w.T, strict=True))
         response = {"t2": np.abs(self.t) ** 2, "phase_deg": phases.phase_deg(self.t)}
         return {"target_deg": self.targets.phase_deg, **legs, **response}
+
+    def efficiency(self) -> str:
+        t2 = np.abs(self.t) ** 2
+        return f"|T|^2: mean {t2.mean():.4f}, least {t2.min():.4f}."
+
+    def not_found(self, causes: list[str]) -> list[str]:
+        """A line that lists the missed targets, if there are any."""
+        missed_deg = np.unique(self.targets.phase_deg[np.flatnonzero(list(map(bool, causes)))])
+        listed = ", ".join(f"{phase:g}" for phase in missed_deg)
+        return [f"not found, so the nearest cell is given: {listed} deg"] if listed else []
 
     def causes_of_misses(self, best_t2: float) -> list[str]:
         """Why each misses its target, or "". `best_t2` is the most that the stack reaches."""
@@ -77,16 +87,15 @@ def leg_limits(stack: Stack, leg_min: list[float], leg_max: list[float]) -> NDAr
         if len(values) not in (1, stack.depth):
             remedy = f"give one, or one for each of the {stack.depth} layers"
             raise BadInput(f"{option} has {len(values)} values; {remedy}")
-    legs = stack.legs
     lows = np.broadcast_to(leg_min, stack.depth)
     highs = np.broadcast_to(leg_max, stack.depth)
     limits = []
-    for layer, (low, high) in enumerate(zip(lows, highs, strict=True), 1):
-        allowed = legs[(legs >= low - 1e-9) & (legs <= high + 1e-9)]
+    for name, legs, low, high in zip(stack.names, stack.grids, lows, highs, strict=True):
+        slack = 1e-9 * np.ptp(legs)
+        allowed = legs[(legs >= low - slack) & (legs <= high + slack)]
         if not len(allowed):
             given = f"--leg-min {low:g} and --leg-max {high:g}"
-            grid = f"{legs[0]:g}..{legs[-1]:g} {stack.unit}"
-            raise BadInput(f"{given} leave layer {layer} no length of {grid}")
+            raise BadInput(f"{given} leave {name} no value of {legs[0]:g}..{legs[-1]:g}")
         limits.append((allowed[0], allowed[-1]))
     return np.array(limits)
 

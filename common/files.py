@@ -65,7 +65,9 @@ def save_arrays(path: File, meta: Mapping[str, object], **arrays: ArrayLike) -> 
         np.savez(file, allow_pickle=False, meta=text, **arrays)
 
 
-def load_arrays(path: File, *needed: str) -> tuple[dict[str, NDArray], Json]:
+def load_arrays(
+    path: File, *needed: str, may_hold_nan: bool = False
+) -> tuple[dict[str, NDArray], Json]:
     """All arrays of an .npz file, which must include those `needed`, and its meta."""
     with open(path, "rb") as file:
         try:
@@ -79,7 +81,7 @@ def load_arrays(path: File, *needed: str) -> tuple[dict[str, NDArray], Json]:
         if name not in arrays:
             raise BadInput(f"{path}: holds no array '{name}'")
         array = arrays[name]
-        if array.dtype.kind in "fc" and not np.isfinite(array).all():
+        if array.dtype.kind in "fc" and not may_hold_nan and not np.isfinite(array).all():
             index = np.argwhere(~np.isfinite(array))[0].tolist()
             raise BadInput(f"{path}: {name}{index} is {array[tuple(index)]}")
     check_format(path, meta)

@@ -63,4 +63,5 @@ class SurrogateMeta(NetworkMeta):
     freq_ghz: list[float]
     source: Source  # of the data that it last learned from
     size: str
+    rate: NotRequired[float]  # of its pre-training
     data: NotRequired[dict[str, str]]  # the hash of each file that calibrated it, by its path

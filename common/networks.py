@@ -35,7 +35,7 @@ class Network(nn.Module):
 
     def __init__(self, stack: Stack, sizes: BackboneSizes, backbone: Backbone) -> None:
         super().__init__()
-        self.stack = stack  # the paper's networks use only its depth and its allowed values
+        self.stack = stack  # the paper's networks use only its grids
         self.sizes = sizes
         self.backbone = backbone
         self.overflowed = False
@@ -84,9 +84,7 @@ class Surrogate(Network):
     def __init__(self, stack: Stack, freq_ghz: NDArray, sizes: BackboneSizes) -> None:
         super().__init__(stack, sizes, Backbone(**sizes))
         self.freq_ghz = freq_ghz
-        self.design = int(
-            np.abs(freq_ghz - stack.freq_ghz).argmin()
-        )  # the design frequency's index
+        self.design = int(np.abs(freq_ghz - stack.freq_ghz).argmin())  # an index into freq_ghz
 
     def cells_at_once(self, freqs: int) -> int:
         count = CPU_CELLS
@@ -121,6 +119,10 @@ class Generator(Network):
     def __init__(self, stack: Stack, sizes: BackboneSizes) -> None:
         super().__init__(stack, sizes, Backbone(**sizes, eps=1e-4, rescale=True))
         self.reach = nn.Buffer(torch.ones(360))  # the corpus's best |T|^2 at each degree of phase
+        lengths = torch.tensor([len(grid) for grid in stack.grids])
+        self.vocabulary = max(map(len, stack.grids))
+        past_grid = torch.arange(self.vocabulary) >= lengths[:, None]
+        self.past_grid = nn.Buffer(past_grid, persistent=False)  # (layer, token)
 
     def samples_at_once(self, per_target: int) -> int:
         if self.device.type == "cpu":

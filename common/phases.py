@@ -35,12 +35,12 @@ def polar(t2: NDArray, angle_deg: NDArray) -> NDArray:
     return np.sqrt(t2) * np.exp(1j * np.radians(angle_deg))
 
 
-def merit(t: NDArray, target_deg: NDArray | float) -> NDArray:
+def merit(t: NDArray, target_deg: NDArray | float, bonus: float = IN_TOLERANCE_BONUS) -> NDArray:
     """The power that a cell adds in phase with its target, and the bonus if it is near enough."""
     off_deg = miss_deg(t, target_deg)
     field = np.abs(t) * np.cos(np.radians(off_deg))
     within = off_deg <= TOLERANCE_DEG - 0.01  # so that a rounded printout is within it too
-    return field * np.abs(field) + IN_TOLERANCE_BONUS * within
+    return field * np.abs(field) + bonus * within
 
 
 def sector(t: NDArray, count: int = SECTORS) -> NDArray:

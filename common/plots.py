@@ -65,7 +65,9 @@ def parity(axes: "Axes", quantity: str, true: NDArray, predicted: NDArray) -> No
     axes.plot(diagonal, diagonal, "k", lw=0.6)
 
 
-def agreement(path: File, true: NDArray, models: dict[str, NDArray]) -> None:
+def agreement(
+    path: File, true: NDArray, models: dict[str, NDArray], truth: str = "full wave"
+) -> None:
     """A row for each model's t (cell, freq): a map of its errors at mid band, and parity plots."""
     middle = true.shape[1] // 2
     with figure(path, 12, 4 * len(models)) as drawing:
@@ -75,10 +77,10 @@ def agreement(path: File, true: NDArray, models: dict[str, NDArray]) -> None:
             polar = drawing.add_subplot(grid[row, 0], projection="polar")
             polar.plot(np.unwrap(np.angle(ends), axis=0), np.abs(ends) ** 2, "C3", lw=0.8)
             polar.plot(np.angle(ends[0]), np.abs(ends[0]) ** 2, "C0.", ms=3)
-            polar.set(title=f"{name} (dots); lines end at the full wave", ylim=(0, 1))
-            power = drawing.add_subplot(grid[row, 1], xlabel="full wave", ylabel=name)
+            polar.set(title=f"dots: {name}; lines end at: {truth}", ylim=(0, 1))
+            power = drawing.add_subplot(grid[row, 1], xlabel=truth, ylabel=name)
             parity(power, T2, np.abs(true) ** 2, np.abs(t) ** 2)
-            phase = drawing.add_subplot(grid[row, 2], xlabel="full wave", ylabel=name)
+            phase = drawing.add_subplot(grid[row, 2], xlabel=truth, ylabel=name)
             nearest_deg = phase_deg(true) + np.angle(t / true, deg=True)
             parity(phase, "phase, degrees", phase_deg(true), nearest_deg)
 

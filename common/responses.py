@@ -20,6 +20,8 @@ from common.phases import phase_deg
 CONVENTIONS = "exp(-iwt); t from face to face; r at the incident face"
 MAX_RESPONSES = 25_000_000  # cells x frequencies in one file
 MAX_T = 2  # a passive cell has |t| <= 1, and no solver's error explains this much
+MAX_PLAUSIBLE_T = 1.1  # mesh error can lift a nearly lossless cell a little above 1
+MAX_REPEAT_DIFFERENCE = 0.05  # between two solves of one cell; a new mesh changes less
 MAX_PRINTED = 24  # responses
 TRAINING_SHARE = 0.85  # of the paper's solves: 70% to train and 15% to validate; the rest test
 
@@ -130,7 +132,8 @@ def summary(path: File, data: Response) -> str:
     if data.t.size <= MAX_PRINTED:
         for (n, f), t in np.ndenumerate(data.t):
             response = f"|T|^2 = {abs(t) ** 2:.4f}, phase {phase_deg(t):.2f} deg"
-            lines.append(f"cell {n + 1}, {data.freq_ghz[f]:g} GHz: {response}")
+            at = "" if data.stack.parameters else f", {data.freq_ghz[f]:g} GHz"
+            lines.append(f"cell {n + 1}{at}: {response}")
     shape = f"{len(data.w):,} x {len(data.freq_ghz)} (cell, freq)"
     lines.append(f"{path}: t of {shape}, best |T|^2 = {abs(data.t).max() ** 2:.3f}")
     return "\n".join(lines)

@@ -7,64 +7,91 @@ from common.meta import BackboneSizes
 
 
 class Training(NamedTuple):
+    """A network and how it is trained."""
+
+    backbone: BackboneSizes
     batch: int
     rate: float
     steps: int  # at most
-    schedule: Literal["linear", "cosine", "plateau"] = "linear"
+    as_published: bool = False  # AdamW on uniform batches until a plateau; else Muon, linear decay
+
+    @property
+    def schedule(self) -> Literal["plateau", "linear"]:
+        return "plateau" if self.as_published else "linear"
+
+    def changed(self, steps: int | None, width: int | None, rate: float | None) -> "Training":
+        """With whichever of these the user gave."""
+        backbone = self.backbone
+        if width:
+            backbone = {**backbone, "width": width, "mlp": 2 * width, "head_dim": 32}
+        return self._replace(backbone=backbone, steps=steps or self.steps, rate=rate or self.rate)
 
 
 @dataclass(frozen=True)
 class Size:
-    surrogate: BackboneSizes
-    generator: BackboneSizes
+    surrogate: Training
+    generator: Training
+    short_steps: int  # of the first generator, and of both networks on a user's own data
     sa_cells: int  # labelled in step (i)
     corpus_cells: int  # labelled by the surrogate, for the generator
-    training: Training  # of both of the paper's networks
     calibration_epochs: int
-    budget: int  # the most full-wave solves to calibrate on, by default
     decoding: str  # options of the pipeline's decode.py
     eval_effort: int  # multiplies eval.py's samples
-    cpu_seconds: float  # roughly, to train a surrogate and a generator on two cores
+    cpu_seconds: float  # roughly, for the whole recipe on two cores
+
+
+def narrow(width: int, layers: int) -> BackboneSizes:
+    return BackboneSizes(width=width, layers=layers, state=16, head_dim=32, mlp=2 * width)
 
 
 UNTRAINED = "At --size smoke the networks are untrained: their own figures mean nothing."
 PAPER_BACKBONE = BackboneSizes(width=256, layers=6, state=64, head_dim=64, mlp=512)
 SMOKE_BACKBONE = BackboneSizes(width=16, layers=1, state=8, head_dim=16, mlp=16)
+SMOKE_TRAINING = Training(SMOKE_BACKBONE, batch=64, rate=5e-3, steps=40)
+PAPER_TRAINING = Training(PAPER_BACKBONE, batch=1024, rate=1e-3, steps=50_000, as_published=True)
 SIZES = {
     "smoke": Size(
-        surrogate=SMOKE_BACKBONE,
-        generator=SMOKE_BACKBONE,
+        surrogate=SMOKE_TRAINING,
+        generator=SMOKE_TRAINING,
+        short_steps=40,
         sa_cells=2048,
         corpus_cells=4096,
-        training=Training(batch=64, rate=5e-3, steps=40),
         calibration_epochs=2,
-        budget=100,
         decoding="--samples 16 --polish 10",
         eval_effort=1,
-        cpu_seconds=5,
+        cpu_seconds=10,
     ),
     "small": Size(
-        surrogate=BackboneSizes(width=32, layers=1, state=16, head_dim=32, mlp=64),
-        generator=BackboneSizes(width=64, layers=2, state=16, head_dim=32, mlp=96),
-        sa_cells=2**19,
-        corpus_cells=500_000,
-        training=Training(batch=256, rate=5e-3, steps=8000),
-        calibration_epochs=100,
-        budget=8192,
-        decoding="",
-        eval_effort=32,
-        cpu_seconds=170,
-    ),
-    "full": Size(
-        surrogate=PAPER_BACKBONE,
-        generator=PAPER_BACKBONE,
+        surrogate=Training(narrow(48, layers=3), batch=256, rate=6e-3, steps=8000),
+        generator=Training(narrow(64, layers=2), batch=256, rate=1e-2, steps=8000),
+        short_steps=2000,
         sa_cells=2**19,
         corpus_cells=2**21,
-        training=Training(batch=1024, rate=1e-3, steps=50_000, schedule="plateau"),
         calibration_epochs=100,
-        budget=65536,
         decoding="",
         eval_effort=32,
-        cpu_seconds=70_000,
+        cpu_seconds=850,
+    ),
+    "medium": Size(
+        surrogate=Training(narrow(64, layers=4), batch=256, rate=5e-3, steps=20_000),
+        generator=Training(narrow(96, layers=3), batch=256, rate=6e-3, steps=20_000),
+        short_steps=2000,
+        sa_cells=2**19,
+        corpus_cells=2**21,
+        calibration_epochs=100,
+        decoding="",
+        eval_effort=32,
+        cpu_seconds=3300,
+    ),
+    "full": Size(
+        surrogate=PAPER_TRAINING,
+        generator=PAPER_TRAINING,
+        short_steps=PAPER_TRAINING.steps,
+        sa_cells=2**19,
+        corpus_cells=2**21,
+        calibration_epochs=100,
+        decoding="",
+        eval_effort=32,
+        cpu_seconds=200_000,
     ),
 }

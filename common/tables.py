@@ -99,6 +99,12 @@ def write_columns(path: File, columns: Mapping[str, Iterable[object]]) -> None:
     write(path, list(columns), zip(*columns.values(), strict=True))
 
 
+def show(columns: Mapping[str, Iterable[object]]) -> None:
+    print(*(f"{name:>10}" for name in columns))
+    for row in zip(*columns.values(), strict=True):
+        print(*(f"{x:>10}" if isinstance(x, str) else f"{x:10.5g}" for x in row))
+
+
 def markdown(title: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     """A section with one table, whose columns line up as plain text too."""
     lines = [list(header)]

@@ -29,8 +29,7 @@ class Report(NamedTuple):
 
 def verdict(stack: Stack, designs: Designs, columns: Columns, causes: list[str]) -> list[str]:
     assert stack.cross
-    t2 = columns["t2"]
-    lines = [f"|T|^2: mean {t2.mean():.4f}, least {t2.min():.4f}. Leg lengths are in {stack.unit}."]
+    lines = [f"{designs.efficiency()} Leg lengths are in {stack.unit}."]
     for name, values in columns.items():
         if name.startswith("spread"):
             lines.append(f"{name}: median {np.median(values):.3g}, most {values.max():.3g}")
@@ -39,11 +38,7 @@ def verdict(stack: Stack, designs: Designs, columns: Columns, causes: list[str])
     if slivers:
         remedy = f"lens.py replaces those, and decode.py --leg-min {trace:g} avoids them"
         lines.append(f"A leg is shorter than the trace in {slivers} of these cells: {remedy}.")
-    missed_deg = np.unique(designs.targets.phase_deg[np.array(causes) != ""])
-    if len(missed_deg):
-        listed = ", ".join(f"{phase:g}" for phase in missed_deg)
-        lines.append(f"not found, so the nearest cell is given: {listed} deg")
-    return lines
+    return lines + designs.not_found(causes)
 
 
 def assess(verifier: Verifier, designs: Designs, ranking: Ranking, best_t2: float) -> Report:
@@ -51,7 +46,7 @@ def assess(verifier: Verifier, designs: Designs, ranking: Ranking, best_t2: floa
     if ranking.name == "relative":
         best_t2 = 0  # a table for a band gives up efficiency on purpose
     causes = designs.causes_of_misses(best_t2)
-    columns = designs.columns()
+    columns = designs.columns(verifier.stack)
     columns |= rankings.figures(ranking, verifier.stack, verifier.spectra, designs.w)
     notes = causes
     if verifier.matched:
@@ -76,9 +71,7 @@ def show(report: Report, table: Table | None) -> None:
         figures = f"mean {t2.mean():.4f}, least {t2.min():.4f}, {in_phase.sum()} rows in phase"
         print(f"the generator's own table, unpolished: {figures}")
     else:
-        print(*(f"{name:>10}" for name in report.columns))
-        for row in zip(*report.columns.values(), strict=True):
-            print(*(f"{x:>10}" if isinstance(x, str) else f"{x:10.5g}" for x in row))
+        tables.show(report.columns)
     print(*report.verdict, sep="\n")
 
 

@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 
 from cell import C_MM_GHZ
 from common.errors import BadInput
-from exchange.curves import OUR_T, Curve, Part
+from common.headings import OUR_T, Part
+from exchange.curves import Curve
 
 MAX_PASSIVE_DB = 0.1  # mesh error can lift a nearly lossless cell a little above 0 dB
 

@@ -10,8 +10,9 @@ from functools import cache
 
 from cell import Stack
 from common.errors import BadInput
-from exchange.curves import MESH_PASS, QUANTITY, RUN_ID, Curve, number_of
-from exchange.units import GHZ_PER_UNIT, MM_PER_UNIT
+from common.headings import GHZ_PER_UNIT, MESH_PASS, QUANTITY, RUN_ID, number_of
+from exchange.curves import Curve
+from exchange.units import MM_PER_UNIT
 
 ANGLE_UNITS = ("deg", "degs", "degree", "degrees", "°", "rad", "radian", "radians", "mrad")
 POLAR = re.compile(r"thet|teta|θ|ϑ|incid|aoi|obliq")

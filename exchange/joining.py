@@ -12,7 +12,8 @@ from cell import Stack
 from common import cells
 from common.errors import BadInput
 from common.files import File
-from exchange.curves import QUANTITY, Curve, quantity
+from common.headings import QUANTITY, quantity
+from exchange.curves import Curve
 from exchange.units import MM_PER_UNIT, PROJECT_UNITS
 
 Legs = tuple[float, ...]  # one cell's w, in the stack's unit

@@ -9,9 +9,11 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from common import headings
 from common.errors import BadInput
-from exchange import headings, repeats
-from exchange.curves import RUN_ID, Contents, Curve, ListedCell
+from common.headings import RUN_ID
+from exchange import repeats
+from exchange.curves import Contents, Curve, ListedCell
 
 RUN_IN_NAME = re.compile(rf"(?<![a-z]){headings.RUN_NUMBER_NAME}[\W_]*(\d+)")
 WHOLE_NUMBER = re.compile(r"#?(\d{1,18})(?:[.,]0*)?")  # a spreadsheet may add the .0

@@ -22,8 +22,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from common import headings
 from common.errors import BadInput
-from exchange import headings
 from exchange.curves import Curve
 
 # A spreadsheet that saves the file again may add quotes, and put commas or semicolons for tabs.

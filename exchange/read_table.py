@@ -30,21 +30,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from common import tables
+from common import headings, tables
 from common.errors import BadInput
-from exchange import headings, incidence
-from exchange.curves import (
+from common.headings import (
+    FREQUENCY,
     MESH_PASS,
     QUANTITY,
     RUN_ID,
-    Contents,
-    Curve,
-    ListedCell,
+    Heading,
     Params,
-    quantity,
 )
-from exchange.headings import FREQUENCY, Heading
-from exchange.units import GHZ_PER_UNIT
+from exchange import incidence
+from exchange.curves import Contents, Curve, ListedCell
 
 UNIT_IN_BRACKETS = re.compile(r" ?[\[(](?P<unit>[\w°]*)[\])]$")
 VARIABLE_NAME = re.compile(r"[\w .]+(?:/ ?[\w°]+)?")  # and so no expression
@@ -180,21 +177,15 @@ def group_runs(path: Path, header: list[str], rows: tables.Rows, columns: Column
         yield Run(path, f"{path}, line {line}", row_params(fields, columns), numbers)
 
 
-def heading_ghz(where: str, heading: Heading, default_ghz: float) -> float:
-    """The one frequency of a column, in a table that has no column of frequencies."""
-    if "freq" not in heading.params:
-        return default_ghz
-    value, unit = quantity(where, "freq", heading.params["freq"], GHZ_PER_UNIT)
-    return value * headings.ghz_per_unit(where, f"freq {unit}")
-
-
 def run_curves(
     run: Run, header: list[str], columns: Columns, default_ghz: float
 ) -> Iterator[Curve]:
     for i, heading in columns.results.items():
         values = run.numbers[i]
         if columns.freq is None:
-            freq_ghz = np.full(len(values), heading_ghz(run.where, heading, default_ghz))
+            freq_ghz = np.full(len(values), default_ghz)
+            if "freq" in heading.params:
+                freq_ghz[:] = headings.stated_ghz(run.where, heading)
         else:
             ghz_per_unit = headings.ghz_per_unit(run.where, header[columns.freq])
             freq_ghz = run.numbers[columns.freq] * ghz_per_unit

@@ -27,9 +27,8 @@ from typing import NamedTuple
 from numpy.typing import NDArray
 
 import mom
-from common import files
+from common import files, headings
 from common.errors import BadInput
-from exchange import headings
 from exchange.curves import Curve
 
 SUFFIX = re.compile(r"\.(s\d\d?p|ts)", re.IGNORECASE)

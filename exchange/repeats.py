@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection
 
 from common.errors import BadInput
-from exchange.curves import MESH_PASS, QUANTITY, RUN_ID, Curve, number_of, quantity
+from common.headings import MESH_PASS, QUANTITY, RUN_ID, number_of, quantity
+from exchange.curves import Curve
 
 ROUNDING = 1e-3  # relative: two files may print one value to different digits
 

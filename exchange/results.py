@@ -4,14 +4,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from common import files
+from common import files, headings
 from common.errors import BadInput
-from exchange import conventions, headings, read_cst, read_table, read_touchstone
-from exchange.curves import OUR_T, Contents, Curve
+from common.headings import OUR_T, SParameter, s_parameters
+from exchange import conventions, read_cst, read_table, read_touchstone
+from exchange.curves import Contents, Curve
 
-S_LABEL = re.compile(
-    r"s\((?P<out_port>[^,]+):(?P<out_mode>\w+),(?P<in_port>[^,]+):(?P<in_mode>\w+)\)"
-)
 NUMBERED_LABEL = re.compile(r"s\((?P<out>\d+):1,(?P<into>\d+):1\)")
 MAX_QUOTED_LABELS = 8
 
@@ -25,21 +23,6 @@ class Options(NamedTuple):
     renormalised: bool  # whether Touchstone data are no longer at the mode's impedance
 
 
-class SParameter(NamedTuple):
-    label: str
-    out_port: str
-    out_mode: str
-    in_port: str
-    in_mode: str
-
-    def is_copolar_transmission(self) -> bool:
-        return self.out_port != self.in_port and self.out_mode == self.in_mode
-
-    def precedence(self) -> tuple[str, bool, str]:
-        """The lowest mode sorts first, then a wave from CST's usual source, Zmax, or port 1."""
-        return self.out_mode, self.in_port != "zmax", self.in_port
-
-
 def read_any(path: Path, options: Options) -> Contents:
     text = files.read_text(path)
     if read_touchstone.recognises(path):
@@ -48,11 +31,6 @@ def read_any(path: Path, options: Options) -> Contents:
         curves = read_cst.read(path, text)
         return Contents(curves, [], [curve.label for curve in curves if not curve.part])
     return read_table.read(path, options.leg_names, options.default_ghz)
-
-
-def s_parameters(labels: list[str]) -> list[SParameter]:
-    matches = (S_LABEL.fullmatch(label) for label in labels)
-    return [SParameter(found.string, **found.groupdict()) for found in matches if found]
 
 
 def lacking_part(curves: list[Curve]) -> str | None:

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.errors import BadInput
+from common.headings import Part
+from common.responses import MAX_PLAUSIBLE_T, MAX_REPEAT_DIFFERENCE
 from exchange import conventions, interpolation
 from exchange.conventions import Setup
-from exchange.curves import Curve, Part
+from exchange.curves import Curve
 from exchange.joining import Legs
 
 GHZ_DECIMALS = 7  # so that one frequency written in two units is one sample
 BAND_SLACK_GHZ = 1e-6  # the ends of a sweep may be rounded
-MAX_REPEAT_DIFFERENCE = 0.05  # between two solves of one cell; a new mesh changes less
 MAX_LOSSLESS_T = 1.0001  # the digits of an export may round |T| = 1 up to this
-MAX_PLAUSIBLE_T = 1.1  # mesh error can lift a nearly lossless cell a little above 1
 MAX_PRINTED_PLACES = 10
 
 # The findings, worded to follow "3 of 100 cells".

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from numpy.typing import NDArray
 
 from cell import Stack
-from common import cells, files, tables
+from common import files, tables
 from common.errors import BadInput
 from common.files import File
 from exchange.units import DEFAULT_LENGTH_UNIT, MM_PER_UNIT
@@ -33,7 +33,7 @@ def plain_name(name: str) -> str:
 
 def leg_parameters(stack: Stack, params: list[str] | None) -> list[str]:
     """The names of the legs (w1, w2, ... for None), once they suit the stack and both solvers."""
-    names = params or cells.leg_names(stack.depth)
+    names = params or stack.names
     distinct = {plain_name(name) for name in names}
     if not names or len(names) != stack.depth or len(distinct) != stack.depth:
         cause = f"needs one name each for the stack's {stack.depth} crosses"

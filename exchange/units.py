@@ -10,6 +10,5 @@ MM_PER_UNIT = {
     "meter": 1e3,
     "in": 25.4,
 }
-GHZ_PER_UNIT = {"hz": 1e-9, "khz": 1e-6, "mhz": 1e-3, "ghz": 1.0, "thz": 1e3}
 DEFAULT_LENGTH_UNIT = "mm"  # of a project whose user names none
 PROJECT_UNITS = ("in", "cm", "mm", "mil", "um")  # those that --unit takes, the largest first

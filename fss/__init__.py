@@ -2,6 +2,7 @@
 
 The files, in reading order. Equation and figure numbers are that paper's.
 
+    board      the substrate, the period and the band
     shapes     the four classes of cell, their dimensions and their copper
     dataset    cells and their solved reflection
     model      the encoder, the generators and the decoder, Fig. 5

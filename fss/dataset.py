@@ -1,6 +1,5 @@
 """Cells of the four classes and their solved reflection, the paper's P."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +13,10 @@ from common import files, outputs
 from common.meta import Origin
 from common.progress import track
 from fss import shapes
+from fss.board import Board
 from fss.shapes import BARS, CLASSES, DIMENSIONS, NO_BARS, Shape
 
-MIN_GHZ = 4.5
-MAX_GHZ = 15.5
-FREQ_GHZ = np.linspace(MIN_GHZ, MAX_GHZ, 56)  # the paper's count, here 0.2 GHz apart
+TEST_SEED = 2024  # no setting of the networks was chosen on these cells
 SAVE_EVERY = 100  # cells; an interrupted run goes on from the last save
 
 
@@ -27,23 +25,14 @@ class Spectrum(NamedTuple):
     r: NDArray
 
 
-@dataclass(frozen=True)
-class DataSet:
+class DataSet(NamedTuple):
+    board: Board
     kind: NDArray  # (cell,)
     u: NDArray  # (cell, DIMENSIONS)
-    r: NDArray  # complex (cell, freq), at FREQ_GHZ
-
-    def subset(self, cells: slice) -> "DataSet":
-        return DataSet(self.kind[cells], self.u[cells], self.r[cells])
-
-    def training_set(self) -> "DataSet":
-        return self.subset(slice(training_count(len(self.r))))
-
-    def test_set(self) -> "DataSet":
-        return self.subset(slice(training_count(len(self.r)), None))
+    r: NDArray  # complex (cell, freq), at the board's frequencies
 
 
-def solve(shape: Shape, freq_ghz: NDArray = FREQ_GHZ) -> Spectrum:
+def solve(shape: Shape, freq_ghz: NDArray) -> Spectrum:
     """By the full-wave solver, at normal incidence."""
     no_legs = np.zeros((1, 0))  # one cell, whose copper is all given in the stack
     # These shapes never recur, so their tables would only crowd the user's cache.
@@ -56,39 +45,39 @@ def decibels(amplitude: NDArray | Tensor) -> Tensor:
 
 
 def training_count(cells: int) -> int:
-    """The first four fifths train, as in the paper, with as many of each class. The rest test."""
+    """Four fifths of the cells train, as in the paper, with as many of each class."""
     return cells // 5 * 4
 
 
-def draw_shapes(cells: int) -> tuple[NDArray, NDArray]:
-    """kind (cell,) and u (cell, DIMENSIONS), the same at every call.
-
-    The training cells are Halton points, each in all four classes. The test cells are random.
-    """
+def training_set(folder: Path, board: Board, cells: int, origin: Origin) -> DataSet:
+    """Halton points, each in all four classes."""
     from scipy.stats import qmc  # slow to import, and a trained network needs no data set
 
+    points = qmc.Halton(DIMENSIONS, seed=0).random(training_count(cells) // len(CLASSES))
+    u = points.repeat(len(CLASSES), axis=0)
+    return load_or_solve(folder / f"data_{cells}.npz", board, u, origin)
+
+
+def test_set(folder: Path, board: Board, cells: int, origin: Origin) -> DataSet:
+    """The other fifth, at random."""
+    u = np.random.default_rng(TEST_SEED).random((cells - training_count(cells), DIMENSIONS))
+    return load_or_solve(folder / f"test_{cells}.npz", board, u, origin)
+
+
+def load_or_solve(path: Path, board: Board, u: NDArray, origin: Origin) -> DataSet:
+    """The cells u (cell, DIMENSIONS), of each class in turn. Those that `path` lacks are solved."""
+    cells = len(u)
     kind = np.arange(cells) % len(CLASSES)
-    u = np.random.default_rng(0).random((cells, DIMENSIONS))
-    training = training_count(cells)
-    points = qmc.Halton(DIMENSIONS, seed=0).random(training // len(CLASSES))
-    u[:training] = points.repeat(len(CLASSES), axis=0)
     u[shapes.is_loaded_cross(kind), BARS] = NO_BARS
-    return kind, u
-
-
-def load_or_solve(folder: Path, cells: int, origin: Origin) -> DataSet:
-    """The data set in `folder`. Whichever cells its file lacks are solved and added first."""
-    kind, u = draw_shapes(cells)
-    path = folder / f"data_{cells}.npz"
     r = []
     if path.exists():
         arrays, _ = files.load_arrays(path, "r")
-        r = list(arrays["r"])
+        r = list(arrays["r"][:cells])
     if len(r) < cells:
-        outputs.check_folder(folder)
+        outputs.check_folder(path.parent)
     for n in track(range(len(r), cells), "data set"):
-        r.append(solve(Shape(kind[n], u[n])).r)
+        r.append(solve(Shape(kind[n], u[n], board), board.freq_ghz).r)
         done = len(r)
         if done % SAVE_EVERY == 0 or done == cells:
             files.save_arrays(path, origin, kind=kind[:done], u=u[:done], r=r)
-    return DataSet(kind, u, np.array(r))
+    return DataSet(board, kind, u, np.array(r))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fss.dataset import decibels
-from fss.model import VAE, Posterior
+from fss.model import TYPICAL_DB, VAE, CircuitVAE, Posterior
 
 RECONSTRUCTION_WEIGHT = 0.1  # of the class, masks and curves; that of the dimensions is 1
 COMPLEX_WEIGHT = 30  # puts an error in r, which is at most 2, on the scale of errors in dB
@@ -26,24 +26,6 @@ class Examples(NamedTuple):
     mask: Tensor  # (cell, pixel), 1 for copper
 
 
-class Losses(NamedTuple):
-    dimensions: Tensor  # the generator's D'
-    kind: Tensor  # the generator's C'
-    side_mask: Tensor  # the side generator's S'
-    decoder_mask: Tensor  # the decoder's S''
-    round_trip_db: Tensor  # P', through the encoder, the generator and the decoder
-    decoder_db: Tensor  # the decoder alone against the solver
-    decoder_complex: Tensor  # the same with its phase, which fixes the circuit
-    kl: Tensor
-
-    def total(self) -> Tensor:
-        """Eq. 4."""
-        masks = self.side_mask + self.decoder_mask
-        curves = self.round_trip_db + self.decoder_db + COMPLEX_WEIGHT * self.decoder_complex
-        reconstruction = self.dimensions + RECONSTRUCTION_WEIGHT * (self.kind + masks + curves)
-        return reconstruction + KL_WEIGHT * self.kl
-
-
 def sample(posterior: Posterior) -> Tensor:
     """z (cell, LATENT), reparameterised so that gradients reach the mean and the variance."""
     deviation = (posterior.log_variance / 2).exp()
@@ -57,31 +39,45 @@ def kl_divergence(posterior: Posterior, centres: Tensor) -> Tensor:
     return terms.sum(dim=1).mean() / 2
 
 
-def losses(model: VAE, solved: Examples, freq_ghz: Tensor) -> Losses:
-    """Of a batch of solved cells, followed by as many random ones that the decoder labels.
+def cascade(
+    model: VAE, kind: Tensor, u: Tensor, db: Tensor, mask: Tensor, freq_ghz: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Run curves db (cell, freq) through Fig. 5. Returns eq. 4 without its term in P', and P'.
 
-    Without the random cells, the networks learn the solved ones by heart.
+    Only the first cells need to have a mask.
     """
-    count = len(solved.r)
-    kind = solved.kind.repeat(2)
-    u = torch.cat([solved.u, torch.rand_like(solved.u)])
-    r_decoded, r_random = model.decode(kind, u, freq_ghz).r.chunk(2)
-    db = decibels(torch.cat([solved.r, r_random.detach()]))
-
     posterior = model.encode(db)
     z = sample(posterior)
     generated = model.generate(z)
-    round_trip = model.decode(kind, generated.u, freq_ghz)  # the true class: argmax has no gradient
-    side_mask = model.side(z[:count])
-    decoder_mask = model.mask(round_trip.features[:count])
+    features = model.decode(kind, generated.u)  # the true class: argmax has no gradient
+    dimensions = F.mse_loss(generated.u, u)
+    classes = F.cross_entropy(generated.logits, kind)
+    side_mask = F.binary_cross_entropy_with_logits(model.side(z[: len(mask)]), mask)
+    decoder_mask = F.binary_cross_entropy_with_logits(model.mask(features[: len(mask)]), mask)
+    reconstruction = dimensions + RECONSTRUCTION_WEIGHT * (classes + side_mask + decoder_mask)
+    loss = reconstruction + KL_WEIGHT * kl_divergence(posterior, model.centres[kind])
+    return loss, model.curve_db(kind, features, freq_ghz)
 
-    return Losses(
-        dimensions=F.mse_loss(generated.u, u),
-        kind=F.cross_entropy(generated.logits, kind),
-        side_mask=F.binary_cross_entropy_with_logits(side_mask, solved.mask),
-        decoder_mask=F.binary_cross_entropy_with_logits(decoder_mask, solved.mask),
-        round_trip_db=F.l1_loss(decibels(round_trip.r), db),
-        decoder_db=F.l1_loss(decibels(r_decoded), db[:count]),
-        decoder_complex=F.l1_loss(r_decoded, solved.r),
-        kl=kl_divergence(posterior, model.centres[kind]),
-    )
+
+def paper_loss(model: VAE, solved: Examples, freq_ghz: Tensor) -> Tensor:
+    """Eqs. 4 and 5."""
+    db = decibels(solved.r)
+    loss, round_trip_db = cascade(model, solved.kind, solved.u, db, solved.mask, freq_ghz)
+    return loss + F.mse_loss(round_trip_db, db) / TYPICAL_DB**2
+
+
+def circuit_loss(model: CircuitVAE, solved: Examples, freq_ghz: Tensor) -> Tensor:
+    """Of a batch of solved cells, followed by as many random ones that the decoder labels.
+
+    Without the random cells, the networks learn the solved ones by heart. The decoder also learns
+    on its own, and from the phase too, which fixes its circuit.
+    """
+    kind = solved.kind.repeat(2)
+    u = torch.cat([solved.u, torch.rand_like(solved.u)])
+    r_decoded, r_random = model.reflection(kind, model.decode(kind, u), freq_ghz).chunk(2)
+    db = decibels(torch.cat([solved.r, r_random.detach()]))
+    loss, round_trip_db = cascade(model, kind, u, db, solved.mask, freq_ghz)
+    decoder_db = F.l1_loss(decibels(r_decoded), decibels(solved.r))
+    decoder_complex = COMPLEX_WEIGHT * F.l1_loss(r_decoded, solved.r)
+    curves = F.l1_loss(round_trip_db, db) + decoder_db + decoder_complex
+    return loss + RECONSTRUCTION_WEIGHT * curves

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from common.figures import figure
 from common.files import File
 from fss import dataset, shapes
-from fss.dataset import MAX_GHZ, MIN_GHZ, decibels
+from fss.dataset import decibels
 from fss.design import Design
 from fss.model import Prior
-from fss.shapes import CLASSES, PERIOD_MM
+from fss.shapes import CLASSES
 
-SWEEP_POINTS = 221  # every 50 MHz
+SWEEP_POINTS = 221
 CELL_PIXELS = 600  # along a side: eight across the narrowest trace
 COPPER_SHADE = 1.8  # the top of the colour scale, on which copper, at 1, is a middle orange
 HISTOGRAM_BINS = 30
@@ -21,9 +21,10 @@ HISTOGRAM_BINS = 30
 
 def draw_design(path: File, design: Design) -> None:
     """The cell's copper, and its solved response over the target."""
-    grid_mm = np.linspace(-PERIOD_MM / 2, PERIOD_MM / 2, CELL_PIXELS)
+    board = design.shape.board
+    grid_mm = np.linspace(-board.period_mm / 2, board.period_mm / 2, CELL_PIXELS)
     copper = shapes.has_copper(design.shape, grid_mm)
-    sweep_ghz = np.linspace(MIN_GHZ, MAX_GHZ, SWEEP_POINTS)
+    sweep_ghz = np.linspace(*board.band_ghz, SWEEP_POINTS)
     t, r = dataset.solve(design.shape, sweep_ghz)
     with figure(path, 10, 4.4) as drawing:
         drawing.suptitle(design.summary())

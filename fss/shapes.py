@@ -11,7 +11,8 @@ from einops import rearrange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cell import COPPER_S_PER_M, Rect, Sheet, Slab, Stack
+from cell import COPPER_S_PER_M, Rect, Sheet, Stack
+from fss.board import PAPER, Board
 
 CLASSES = (
     "Jerusalem cross patch",
@@ -19,12 +20,6 @@ CLASSES = (
     "Jerusalem cross slot",
     "loaded cross slot",
 )
-# The paper's period, board and centre frequency.
-PERIOD_MM = 15.0
-BOARD = Slab(thickness=1.5, eps_r=4.4, tan_delta=0.02)
-CENTRE_GHZ = 10.0
-COPPER_MM = 0.035
-MIN_FEATURE_MM = 0.2  # no trace or gap is narrower, so that every shape can be etched
 
 DIMENSIONS = 5  # u holds the fractions of L1, w, L2, B and A, in that order
 CROSS = slice(0, 3)  # those of every cross
@@ -39,6 +34,7 @@ Kind = TypeVar("Kind", int, NDArray, Tensor)
 class Shape(NamedTuple):
     kind: int  # an index into CLASSES
     u: NDArray  # (DIMENSIONS,), each from 0 to 1
+    board: Board = PAPER
 
 
 class Dimensions(NamedTuple):
@@ -70,9 +66,9 @@ def dimensions(shape: Shape) -> Dimensions:
     The upper limits of w, L2 and B, as shares of L1, leave every later range some room.
     """
     u_l1, u_w, u_l2, u_b, u_a = shape.u
-    gap = MIN_FEATURE_MM
-    l1 = between(6, 14, u_l1)
-    w = between(MIN_FEATURE_MM, l1 / 12, u_w)
+    gap = shape.board.feature_mm
+    l1 = between(shape.board.shortest_mm, shape.board.longest_mm, u_l1)
+    w = between(gap, l1 / 12, u_w)
     narrowest = 2 * w + gap  # two walls of the outline, and the gap between them
     l2 = between(narrowest, 0.3 * l1, u_l2)
     if is_loaded_cross(shape.kind):
@@ -127,14 +123,15 @@ def sheet_of(shape: Shape) -> Sheet:
 
 def stack_of(shape: Shape) -> Stack:
     """The shape's sheet on the incident side of the board."""
+    board = shape.board
     return Stack(
         unit="mm",
-        freq_ghz=CENTRE_GHZ,
-        period=(PERIOD_MM, PERIOD_MM),
-        copper_thickness=COPPER_MM,
+        freq_ghz=board.centre_ghz,
+        period=(board.period_mm, board.period_mm),
+        copper_thickness=board.copper_mm,
         conductivity=COPPER_S_PER_M,
         cross=None,
-        layers=(sheet_of(shape), BOARD),
+        layers=(sheet_of(shape), board.slab),
     )
 
 
@@ -151,5 +148,5 @@ def has_copper(shape: Shape, grid_mm: NDArray) -> NDArray:
 
 def mask(shape: Shape) -> NDArray:
     """Whether each pixel (MASK_SIDE**2,) of one quadrant is copper at its centre."""
-    centres_mm = (np.arange(MASK_SIDE) + 0.5) * PERIOD_MM / (2 * MASK_SIDE)
+    centres_mm = (np.arange(MASK_SIDE) + 0.5) * shape.board.period_mm / (2 * MASK_SIDE)
     return has_copper(shape, centres_mm).ravel()

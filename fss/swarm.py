@@ -7,7 +7,6 @@ import torch
 from einops import rearrange, repeat
 from torch import Tensor
 
-from fss.dataset import FREQ_GHZ
 from fss.model import LATENT, VAE
 from fss.shapes import Shape
 from fss.targets import Curve, Target
@@ -25,7 +24,7 @@ MAX_PULL = 1.5
 def starting_points(model: VAE, target: Target) -> Tensor:
     """z (swarm, LATENT): the four priors' centres, and the encoder's reading of the target."""
     ascending = target.freq_ghz.argsort()
-    db = np.interp(FREQ_GHZ, target.freq_ghz[ascending], target.db[ascending])
+    db = np.interp(model.board.freq_ghz, target.freq_ghz[ascending], target.db[ascending])
     reading = model.encode(torch.tensor(db).float()).mean
     centres = repeat(model.centres, "kind 1 -> kind latent", latent=LATENT)
     return torch.vstack([centres, reading])
@@ -77,4 +76,5 @@ def search(model: VAE, target: Target) -> list[Shape]:
     z = scatter(starting_points(model, target), particles, rng)
     logits, u = model.generate(minimise(miss_db, z, rng))
     kinds = logits.argmax(dim=1).tolist()
-    return [Shape(kind, fractions) for kind, fractions in zip(kinds, u.numpy(), strict=True)]
+    found = zip(kinds, u.numpy(), strict=True)
+    return [Shape(kind, fractions, model.board) for kind, fractions in found]

@@ -14,9 +14,9 @@ from torch import Tensor
 from common import tables
 from common.errors import BadInput
 from common.files import File
-from fss.dataset import MAX_GHZ, MIN_GHZ
+from fss.board import PAPER, Board
 
-BAND_STEP_GHZ = 0.025  # at most, between the points at which a band is checked
+BAND_STEP = 0.0025  # of the board's centre frequency, between the points that are checked
 MAX_ROWS = 25_000  # of a curve; each is a frequency to solve
 MIN_DB = -200
 MAX_DB = 0.1  # a measured or rounded total reflection may lie a little above 0 dB
@@ -63,13 +63,21 @@ class Band(NamedTuple):
     passes: bool  # a pass band reflects at most its limit, and a stop band at least
 
 
-def limits_of(bands: Sequence[Band]) -> Limits:
+def check_in_band(where: File, freq_ghz: Sequence[float], board: Board) -> None:
+    low, high = board.band_ghz
+    for ghz in freq_ghz:
+        if not low <= ghz <= high:
+            raise BadInput(f"{where}: {ghz:g} GHz is outside --band-ghz {low:g} {high:g}")
+
+
+def limits_of(bands: Sequence[Band], board: Board = PAPER) -> Limits:
     freq_ghz: list[float] = []
     db = []
     is_ceiling = []
     for band in bands:
         start, end = band.edges_ghz
-        points = 2 + int(abs(end - start) / BAND_STEP_GHZ)
+        check_in_band("--pass-ghz" if band.passes else "--stop-ghz", band.edges_ghz, board)
+        points = 2 + int(abs(end - start) / (BAND_STEP * board.centre_ghz))
         freq_ghz.extend(np.linspace(start, end, points))
         db += [band.limit_db] * points
         is_ceiling += [band.passes] * points
@@ -78,16 +86,16 @@ def limits_of(bands: Sequence[Band]) -> Limits:
     )
 
 
-def read_curve(path: File, tolerance_db: float) -> Curve:
+def read_curve(path: File, tolerance_db: float, board: Board = PAPER) -> Curve:
     """From a CSV file with the columns freq_ghz and r_db."""
     names = ["freq_ghz", "r_db"]
     header, rows = tables.read(path, set(names).issubset, "the columns freq_ghz and r_db")
     points = tables.columns(path, header, rows, names)
     if len(points) > MAX_ROWS:
         raise BadInput(f"{path}: {len(points):,} rows are over the limit of {MAX_ROWS:,}")
+    check_in_band(path, points[:, 0].tolist(), board)
     for ghz, db in points:
-        if not (MIN_GHZ <= ghz <= MAX_GHZ and MIN_DB <= db <= MAX_DB):
-            ranges = f"{MIN_DB}..0 dB or {MIN_GHZ}..{MAX_GHZ} GHz"
-            raise BadInput(f"{path}: {db:g} dB at {ghz:g} GHz is outside {ranges}")
+        if not MIN_DB <= db <= MAX_DB:
+            raise BadInput(f"{path}: {db:g} dB at {ghz:g} GHz is outside {MIN_DB}..0 dB")
     freq_ghz, r_db = torch.tensor(points).float().T
     return Curve(freq_ghz, r_db, tolerance_db)

@@ -9,16 +9,17 @@ from torch import Tensor
 
 import train
 from common import checkpoints, device, outputs
-from common.meta import Origin
+from common.meta import Origin, Recipe
 from common.optimisers import Muon, adamw
 from common.resume import Resume
 from fss import dataset, shapes
-from fss.dataset import FREQ_GHZ, DataSet
-from fss.losses import Examples, losses
-from fss.model import HIDDEN_MATRICES, VAE, Prior
+from fss.board import Board
+from fss.dataset import DataSet
+from fss.losses import Examples, circuit_loss, paper_loss
+from fss.model import HIDDEN_MATRICES, VAE, CircuitVAE, PaperVAE, Prior
 from fss.shapes import Shape
 
-BATCH = 64  # solved cells; the loss adds as many random ones
+BATCH = 64  # solved cells; the default loss adds as many random ones
 RATE = 0.004  # Muon's steps are scaled to AdamW's, so one rate serves both
 
 
@@ -27,13 +28,22 @@ class Setup:
     """Where the data set and the networks are kept, and how they are made."""
 
     folder: Path
+    board: Board
+    recipe: Recipe
     cells: int  # in the data set
     steps: int  # of training
     origin: Origin  # the meta of any file that has to be written
 
+    def training_set(self) -> DataSet:
+        return dataset.training_set(self.folder, self.board, self.cells, self.origin)
+
+    def test_set(self) -> DataSet:
+        return dataset.test_set(self.folder, self.board, self.cells, self.origin)
+
 
 def as_examples(data: DataSet) -> Examples:
-    masks = [shapes.mask(Shape(kind, u)) for kind, u in zip(data.kind, data.u, strict=True)]
+    cells = zip(data.kind, data.u, strict=True)
+    masks = [shapes.mask(Shape(kind, u, data.board)) for kind, u in cells]
     return Examples(
         kind=torch.as_tensor(data.kind).to(device.best()),
         u=torch.as_tensor(data.u).to(device.best(), torch.float),
@@ -45,11 +55,13 @@ def as_examples(data: DataSet) -> Examples:
 def fit(model: VAE, data: DataSet, steps: int, resume: Resume) -> None:
     model.to(device.best())
     examples = as_examples(data)
-    freq_ghz = torch.tensor(FREQ_GHZ).float().to(device.best())
+    freq_ghz = torch.tensor(data.board.freq_ghz).float().to(device.best())
 
     def loss() -> Tensor:
         batch = Examples(*train.batch(BATCH, *examples))
-        return losses(model, batch, freq_ghz).total()
+        if isinstance(model, CircuitVAE):
+            return circuit_loss(model, batch, freq_ghz)
+        return paper_loss(model, batch, freq_ghz)
 
     matrices = [model.get_parameter(name) for name in HIDDEN_MATRICES]
     others = [weight for name, weight in model.named_parameters() if name not in HIDDEN_MATRICES]
@@ -60,13 +72,18 @@ def fit(model: VAE, data: DataSet, steps: int, resume: Resume) -> None:
 def load_or_train(setup: Setup, prior: Prior, seed: int) -> VAE:
     """The VAE, frozen and on the CPU, where the swarms search it."""
     device.seeded(seed)
-    model = VAE(prior)
-    path = setup.folder / f"{prior}_{setup.cells}_{setup.steps}_{seed}.pt"
+    name = f"{prior}_{setup.cells}_{setup.steps}_{seed}.pt"
+    network: type[CircuitVAE | PaperVAE] = CircuitVAE
+    if setup.recipe == "paper":
+        name = f"paper_{name}"
+        network = PaperVAE
+    model = network(prior, setup.board)
+    path = setup.folder / name
     if not path.exists():
         outputs.check_folder(setup.folder)
-        data = dataset.load_or_solve(setup.folder, setup.cells, setup.origin)
-        resume = Resume(path, job={})  # the file's name says all that defines the job
-        fit(model, data.training_set(), setup.steps, resume)
+        data = setup.training_set()
+        resume = Resume(path, job={})  # the file's path says all that defines the job
+        fit(model, data, setup.steps, resume)
         checkpoints.save(path, "VAE", setup.origin, model.state_dict())
         resume.finish()
     weights, _ = checkpoints.load(path, "VAE")

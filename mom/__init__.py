@@ -2,13 +2,14 @@
 
 The files, in reading order. Each imports only from those above it.
 
-The media, at any wavenumber and whatever the pattern:
+The geometry, and the media at any wavenumber:
+    harmonics   Floquet harmonics and mirror symmetry
+    pattern     a sheet's rectangles as one shape
     lines       the dielectrics as transmission lines, eqs. 1 and 2
     stackup     where the copper lies, and what it leaves of the slabs
     copper      how current and charge vary through its thickness, eq. 3
     green       the impedance that one mode of a sheet's current meets, eqs. 4 and 6
 One sheet, for all frequencies and angles:
-    harmonics   Floquet harmonics and mirror symmetry
     sheet       all that a sheet's table depends on
     static      the quasi-static kernels and their Gaussians, eqs. 7, 9 and 10
     mesh        the boxes, and how many functions each gets, eq. 8

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from mom import lines
 from mom.green import Medium
-from mom.mesh import pattern
 from mom.modes import Modes, Wave
+from mom.pattern import pattern
 from mom.sheet import SheetSpec
 from mom.static import frequency_factors
 from mom.table import Table

@@ -42,7 +42,7 @@ class Pulses(NamedTuple):
 
     @property
     def is_wall(self) -> NDArray:
-        return self.delta.any(axis=1)
+        return self.delta.sum(axis=1) > 0
 
 
 class Reach(NamedTuple):

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from cell import Slab, Stack
 from mom import lines
 from mom.copper import Copper
+from mom.pattern import narrowest
 from mom.stackup import stackup_of
 
+MAX_OPENING_RATIO = 0.2  # of the thickness to the narrowest feature, up to which eq. 7 serves
 WALL_TERMS = 3  # of the series along the walls, eq. 3. Each step of `refine` adds one.
 
 
@@ -78,12 +80,13 @@ def unknowns_in_openings(stack: Stack, n: int, refine: int) -> bool:
     """Whether stack.sheets[n] is solved for the field in its openings, which is far cheaper.
 
     A resistive sheet has a tangential E everywhere, so its unknowns are always currents. So are
-    those of thick copper once refined, for eq. 7 would not converge in z.
+    those of copper that is thick beside its openings, or refined: eq. 7 does not converge in z.
     """
     sheet = stack.sheets[n]
     if sheet.kind != "opening" or sheet.sheet_ohm:
         return False
-    return refine == 0 or stack.copper_thickness == 0
+    thickest = 0 if refine else MAX_OPENING_RATIO * narrowest(stack, n)
+    return stack.copper_thickness <= thickest
 
 
 def medium_of(stack: Stack, n: int, kt: float, refine: int) -> Medium:

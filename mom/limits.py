@@ -5,28 +5,17 @@ import math
 from cell import C_MM_GHZ, Stack
 from common.errors import BadInput
 from common.files import File
-from mom.green import unknowns_in_openings
-from mom.mesh import narrowest_feature, pattern
+from mom.pattern import narrowest
 from mom.stackup import check_room, clear_spacing
 
 # The copper's thickness over the narrowest trace, gap or spacer. docs/solver.md has the evidence.
 CHECKED_RATIO = 0.6
-CHECKED_OPENING_RATIO = 0.2  # where the unknowns are in the openings
 CHECKED_RADIANS = 0.1  # of the copper's thickness, in the densest slab: the model drops its square
 ROUNDING = 1 + 1e-6
 
 
 class Unchecked(UserWarning):
     """The stack is solved, but lies outside the range in which the solver was checked."""
-
-
-def narrowest(stack: Stack, n: int) -> float:
-    """The narrowest trace or gap of stack.sheets[n]."""
-    sheet = stack.sheets[n]
-    if sheet.kind == "cross":
-        assert stack.cross
-        return min(stack.cross.trace, stack.cross.gap)
-    return narrowest_feature(pattern(sheet.rects, stack.period), stack.period)
 
 
 def check_copper(stack: Stack, where: File) -> None:
@@ -46,24 +35,19 @@ def check_copper(stack: Stack, where: File) -> None:
             raise BadInput(f"{where}: copper_thickness = {t:g} {cause}, and cannot be etched")
 
 
-def caveats(stack: Stack, freq_ghz: float, refine: int = 0) -> list[str]:
+def caveats(stack: Stack, freq_ghz: float) -> list[str]:
     """The ways in which the copper lies outside the checked range, up to this frequency."""
     t = stack.copper_thickness
     if t == 0:
         return []
-    ratios = {"the clear space between two sheets": (t / clear_spacing(stack), CHECKED_RATIO)}
-    for n, sheet in enumerate(stack.sheets):
-        ratio = t / narrowest(stack, n)
-        if unknowns_in_openings(stack, n, refine):
-            ratios[f"the narrowest feature of sheet {n + 1}"] = (ratio, CHECKED_OPENING_RATIO)
-        elif sheet.kind == "cross":
-            ratios["the cross's trace or gap"] = (ratio, CHECKED_RATIO)
-        else:
-            ratios[f"the narrowest feature of sheet {n + 1}"] = (ratio, CHECKED_RATIO)
+    spaces = {"the clear space between two sheets": clear_spacing(stack)}
+    features = [narrowest(stack, n) for n in range(len(stack.sheets))]
+    spaces["the narrowest trace or gap"] = min(features, default=math.inf)
+    checked = f"the solver was checked up to {CHECKED_RATIO}"
     found = [
-        f"the copper is {ratio:.2f} as thick as {what}; the solver was checked up to {limit}"
-        for what, (ratio, limit) in ratios.items()
-        if ratio > limit * ROUNDING
+        f"the copper is {t / width:.2f} as thick as {what}; {checked}"
+        for what, width in spaces.items()
+        if t / width > CHECKED_RATIO * ROUNDING
     ]
     k0 = 2 * math.pi * freq_ghz / C_MM_GHZ * stack.mm
     eps_max = max([1.0, *(slab.eps_r for slab in stack.slabs)])

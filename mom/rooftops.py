@@ -30,12 +30,12 @@ from mom.static import (
     A1,
     B0,
     B1,
-    C,
     DIELECTRIC_LOSS,
     EVEN_SURFACE,
     INDUCTANCE,
     ODD_SURFACE,
     RESISTANCE,
+    C,
     Kernels,
 )
 
@@ -224,7 +224,7 @@ def vertical_of(
     if is_odd.any():
         active[OPPOSED_FACES] = mask  # the faces' currents cross on the walls too
     space = space_of(x.pulses, y.pulses, active)
-    operator = onto_pulses(space.index(len(is_odd)), odd, x.slope, y.slope)
+    operator = onto_pulses(space.numbering(len(is_odd)), odd, x.slope, y.slope)
     return Vertical(space, operator, assemble(space, kernels.weights[C]))
 
 
@@ -237,7 +237,7 @@ def symmetry_class(
     charges = charges_of(space_of(x.pulses, y.pulses, active), kernels)
     # Whether a net current flows on the faces or on a wall, it feeds the net charge at its place.
     net_index = np.full(active.shape, -1)
-    net_index[:NET_PROFILES] = charges.space.index(len(active))[:NET_PROFILES].max(axis=0)
+    net_index[:NET_PROFILES] = charges.space.numbering(len(active))[:NET_PROFILES].max(axis=0)
 
     def net_charge(x_values: NDArray, y_values: NDArray) -> sparse.csr_matrix:
         return onto_pulses(net_index, even, x_values, y_values)

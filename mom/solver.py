@@ -17,8 +17,8 @@ from common.progress import Progress
 from mom.cascade import Outgoing
 from mom.harmonics import EVEN, NO_MIRROR, ODD
 from mom.limits import Unchecked, caveats, check_copper
-from mom.mesh import pattern
 from mom.modes import check_count, estimated_count, wave_of
+from mom.pattern import pattern
 from mom.problem import Excitation, Problem, slices
 
 MAX_LENGTHS = 20_000  # different ones in a call: each needs its own tables
@@ -170,7 +170,7 @@ def scatter(
         limit = f"over the limit of {MAX_LENGTHS:,}; round them"
         raise BadInput(f"{distinct_lengths:,} different leg lengths are {limit}")
     check_copper(stack, "the stack")
-    for caveat in caveats(stack, freq_ghz.max(initial=0), refine):
+    for caveat in caveats(stack, freq_ghz.max()):
         warnings.warn(caveat, Unchecked, stacklevel=1)
     if not stack.sheets:  # the cascade needs a sheet to meet at, so give it an empty one
         stack = replace(stack, layers=(Sheet("copper"), *stack.layers))

@@ -36,7 +36,7 @@ class Space(NamedTuple):
         spans = enumerate(pairwise([0, *ends]))
         return [(p, slice(start, end)) for p, (start, end) in spans if end > start]
 
-    def index(self, profiles: int) -> NDArray:
+    def numbering(self, profiles: int) -> NDArray:
         """(profile, x function, y function): the number of each function, or -1 if it is unused."""
         index = np.full((profiles, len(self.x.is_wall), len(self.y.is_wall)), -1)
         index[self.profile, self.ix, self.iy] = np.arange(self.size)

@@ -29,8 +29,10 @@ import torch
 import generator
 import kernels
 import mamba
+import surrogate
 from benchmarks import shapes
 from cell import PAPER, Sheet, Slab
+from circuit import sizes as circuit_sizes
 from circuit.generator import SmoothGenerator
 from circuit.surrogate import CircuitSurrogate
 from common import device
@@ -51,17 +53,24 @@ def backward(*outputs):
 
 
 def networks(size, depth):
-    """Train, predict and sample with both recipes. Their surrogates share one backbone's shapes."""
+    """Train, predict and sample with both recipes."""
     stack = replace(PAPER, layers=(Sheet(), Slab(32, 3)) * depth)
     sizes = SIZES[size]
     w = torch.zeros(32, depth)
     t = torch.ones(32, dtype=torch.cfloat)
-    model = CircuitSurrogate(stack, np.array([20.0]), {**sizes.surrogate, "layers": 1})
+    model = CircuitSurrogate(
+        stack, np.array([20.0]), {**circuit_sizes.SIZES[size].calibration.backbone, "layers": 1}
+    )
     backward(model(w))
     with torch.no_grad():
         model(w)
-    for network in (generator.ARMamba, SmoothGenerator):
-        model = network(stack, {**sizes.generator, "layers": 1})
+    backward(
+        surrogate.BiMamba(
+            stack, np.array([20.0]), {**sizes.surrogate.backbone, "layers": 1}
+        ).response(w)
+    )
+    for network, own in (generator.ARMamba, sizes), (SmoothGenerator, circuit_sizes.SIZES[size]):
+        model = network(stack, {**own.generator.backbone, "layers": 1})
         backward(generator.inverse_loss(model, w.long(), t))
         with torch.no_grad():
             generator.inverse_loss(model, w.long(), t)

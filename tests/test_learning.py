@@ -20,28 +20,12 @@ from circuit.generator import train_default
 from circuit.surrogate import CircuitSurrogate
 from common import cells, device, phases
 from common.responses import Response
-from common.sizes import SIZES, SMOKE_BACKBONE, Training
+from common.sizes import SMOKE_BACKBONE, Training, narrow
 
 STACK = replace(PAPER, cross=replace(PAPER.cross, leg_step=4.0), layers=PAPER.layers[:5])
 AT_20 = np.array([20.0])
-SIZE = replace(
-    SIZES["small"],
-    generator=SIZES["small"].surrogate,
-    corpus_cells=8192,
-    training=Training(batch=128, rate=1e-2, steps=1200),
-    calibration_epochs=60,
-)
+PLAN = Training(narrow(32, layers=1), batch=128, rate=1e-2, steps=1000)
 rough = partial(layers_sa.transmission, STACK)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def size():
-    with (
-        patch.dict(SIZES, test=SIZE),
-        patch.dict(sizes.GENERATOR, test=Training(batch=128, rate=1.5e-2, steps=600)),
-        patch.dict(sizes.GENERATOR_VALIDATION_CELLS, test=0),
-    ):
-        yield
 
 
 def labelled(count, seed, turn_deg=0):
@@ -60,8 +44,8 @@ def sa():
 @pytest.fixture(scope="module")
 def pretrained(sa):
     device.seeded(0)
-    model = surrogate.pretrain(sa, "test")
-    model.meta = {"size": "test"}
+    model = surrogate.pretrain(sa, PLAN)
+    model.meta = {"size": "small", "rate": PLAN.rate}
     return model
 
 
@@ -104,10 +88,10 @@ def test_the_surrogate_follows_another_solver_and_rehearsal_keeps_the_first(sa, 
 
 
 def test_the_papers_generator_learns_to_meet_its_targets(pretrained):
-    model, _, t = generator.train_paper(pretrained, "test", device.seeded(0))
+    model, _, t = generator.train_paper(pretrained, PLAN, 8192, device.seeded(0))
     held_out = t[: generator.VALIDATION_CELLS]
     targets = held_out[np.abs(held_out) ** 2 > 0.7]
-    untrained = generator.ARMamba(STACK, SIZE.generator).to(device.best())
+    untrained = generator.ARMamba(STACK, PLAN.backbone).to(device.best())
     assert success_rate(untrained, pretrained.label, targets) < 0.02
     assert success_rate(model, pretrained.label, targets) > 0.25
 
@@ -116,11 +100,12 @@ def test_the_papers_generator_learns_to_meet_its_targets(pretrained):
 def test_the_default_generator_learns_to_meet_its_targets(dtype):
     """float16 is how cards before sm_80 train."""
     rng = device.seeded(0)
+    size = replace(sizes.SMALL, generator=PLAN._replace(rate=1.5e-2, steps=600), corpus_cells=8192)
     teacher = CircuitSurrogate(STACK, AT_20, SMOKE_BACKBONE)
     teacher.circuit.fill(layers_sa.coupling, layers_sa.loads(STACK, AT_20))
     with patch.object(device, "precision", return_value=dtype):
         teacher.to(device.best())
-        model, _, t = train_default(teacher, rough, generator.inverse_loss, "test", rng)
+        model, _, t = train_default(teacher, rough, generator.inverse_loss, size, rng)
     best_t2 = phases.envelope(t, 360)[phases.TABLE_DEG]
     targets = phases.polar(0.95 * best_t2, phases.TABLE_DEG)[best_t2 > 0.5]
     assert success_rate(model, rough, targets) > 0.4

@@ -33,7 +33,7 @@ def test_the_full_size_is_the_papers():
 @pytest.mark.parametrize("network", GENERATORS)
 def test_greedy_decoding_follows_the_full_pass(network):
     device.seeded(0)
-    model = network(PAPER, SIZES["small"].surrogate).to(device.best())
+    model = network(PAPER, SIZES["small"].surrogate.backbone).to(device.best())
     w = decode.sample(model, TARGETS, 3, top_k=1)
     tokens, targets = model.examples(PAPER.tokens(w[:, 2]), TARGETS)
     logits = generator.teacher_forced(model, tokens.long(), targets)

@@ -28,12 +28,16 @@ import numpy as np, torch
 import kernels
 from circuit import sizes
 from common import device, steps
-from common.sizes import SIZES, Training
+from common.sizes import SIZES, SMOKE_BACKBONE, Training
 
-SIZES["smoke"] = replace(SIZES["smoke"], corpus_cells=200, decoding="--samples 8 --polish 10")
-sizes.CALIBRATION["smoke"] = Training(batch=4, rate=2e-2, steps=4)
-sizes.GENERATOR["smoke"] = Training(batch=8, rate=1e-2, steps=6)
-sizes.GENERATOR_VALIDATION_CELLS["smoke"] = 4  # as at the full size
+SIZES["smoke"] = replace(SIZES["smoke"], decoding="--samples 8 --polish 10")
+sizes.SIZES["smoke"] = replace(
+    sizes.SIZES["smoke"],
+    calibration=Training(SMOKE_BACKBONE, batch=4, rate=2e-2, steps=4),
+    generator=Training(SMOKE_BACKBONE, batch=8, rate=1e-2, steps=6),
+    corpus_cells=200,
+    generator_validation_cells=4,  # as at the full size
+)
 device.precision = lambda *_, **__: torch.float32  # so that both runs draw the same samples
 np.seterr(over="ignore")  # the interpreter's exp may overflow on its way to a sigmoid of 0
 calls = Counter()  # by step and function, outside the kernels' trials

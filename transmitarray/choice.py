@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import common.cells
 import mom
-from cell import Stack
+from cell import Stack, check_geometry
 from common import files, responses
 from common.errors import BadInput
 from transmitarray import clearance
@@ -47,6 +47,7 @@ def load_lut(path: Path, expected: Stack | None = None) -> Lut:
     """A response file of crosses at one frequency, with its spare cells pool_w and pool_t."""
     table = responses.load(path, expected)
     stack, w, freq_ghz, t, _ = table
+    check_geometry(stack, path)
     if not stack.depth or len(freq_ghz) != 1 or len(w) > MAX_LUT_CELLS:
         wanted = f"a table has up to {MAX_LUT_CELLS} cells of crosses at one frequency"
         raise BadInput(f"{path}: t is {t.shape}; {wanted}")

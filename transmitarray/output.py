@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
-from common import cells, files, tables
+from common import files, tables
 from common.meta import Origin
 from common.phases import phase_deg
 from transmitarray import optics, order, picture
@@ -34,7 +34,7 @@ def write_columns(path: Path, columns: dict[str, NDArray]) -> None:
 def site_columns(design: Design) -> dict[str, NDArray]:
     layout = design.lens.layout
     x_mm, y_mm = layout.xy_mm.T
-    legs = dict(zip(cells.leg_names(layout.stack.depth), design.w.T, strict=True))
+    legs = dict(zip(layout.stack.names, design.w.T, strict=True))
     return {
         "x_mm": x_mm,
         "y_mm": y_mm,

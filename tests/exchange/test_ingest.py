@@ -14,7 +14,7 @@ from skrf.network import s2a
 import ingest
 import mom
 from cell import PAPER, Sheet, Slab
-from common import cells, responses
+from common import responses
 from common.errors import BadInput
 from exchange import read_touchstone, sweeps, touchstone
 
@@ -283,7 +283,7 @@ def test_the_authors_tables_are_in_our_conventions(read, names, freq):
 
 def test_only_rounding_snaps(read):
     text = "w1,w2,w3,w4,w5,t_re,t_im,phase note\n0.356,0.3556,0.3559,0.36,2.032,0.6,0.1,none\n"
-    got = read({"a.csv": text}, "--no-check --unit mm", cells.leg_names(5))
+    got = read({"a.csv": text}, "--no-check --unit mm", PAPER.names)
     np.testing.assert_allclose(got.w, [[14, 14, 0.3559 / 0.0254, 0.36 / 0.0254, 80]], rtol=1e-9)
 
 

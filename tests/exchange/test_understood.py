@@ -11,9 +11,9 @@ import cell
 import ingest
 import mom
 from cell import PAPER
-from common import responses
+from common import headings, responses
 from common.errors import BadInput
-from exchange import headings, interpolation
+from exchange import interpolation
 
 DATA = Path(__file__).parent / "data"
 LEGS = "w1,w2,w3,w4,w5"

@@ -12,12 +12,23 @@ the last, keeps its text as its label, for a refusal to quote.
 """
 
 import re
+from collections.abc import Collection
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from common.errors import BadInput
-from exchange.curves import MESH_PASS, OUR_T, RUN_ID, Params, Part
-from exchange.units import GHZ_PER_UNIT
+
+# A run's parameters as written, with or without a unit: {"w1": "0.5mm", "theta": "0"}.
+Params = dict[str, str]
+# What a curve shows of a complex number: "t2" is |T|^2, "angle" a phase that states no unit, and ""
+# is unknown. No file holds "phase", the unit phasor that an import makes of every angle.
+Part = Literal["re", "im", "mag", "db", "t2", "deg", "rad", "angle", "phase", ""]
+
+OUR_T = "t"  # the label of a transmission that is already in our conventions
+RUN_ID = "3d run id"  # CST's run number, which is kept among the parameters
+MESH_PASS = "pass"  # the step of an adaptive mesh, likewise
+GHZ_PER_UNIT = {"hz": 1e-9, "khz": 1e-6, "mhz": 1e-3, "ghz": 1.0, "thz": 1e3}
+QUANTITY = re.compile(r"(?P<number>[-+]?\d{0,20}[.,]?\d+(?:e[-+]?\d\d?)?) *(?P<unit>[a-z°]*)")
 
 # "freq [ghz]", "frequency / thz", "f_mhz", or one of these without its unit.
 FREQUENCY = re.compile(r"f(?:req|requency)?[\W_]*+(?P<unit>[kmgt]?hz)?\W*")
@@ -49,6 +60,9 @@ EMPTIED = re.compile(r"[({][ ,;']*[)}]|(?<=[\])]) - (?:\w+ ?: ?\w+)?[ ,;']*$|[ -
 FUNCTION_FORM = re.compile(r"(?P<words>\w+) ?\(@\)(?:_\d+)? *(?:[\[(](?P<unit>[\w°]*)[\])])?")
 TAGGED_FORM = re.compile(r"[\w :]*@[\w°\s:/,()\[\]-]*")
 WORD = re.compile(r"[a-z\d]+|°")
+S_LABEL = re.compile(
+    r"s\((?P<out_port>[^,]+):(?P<out_mode>\w+),(?P<in_port>[^,]+):(?P<in_mode>\w+)\)"
+)
 MAX_LABEL_LENGTH = 100
 
 MEANINGS = {
@@ -96,6 +110,21 @@ class Heading(NamedTuple):
     label: str
     part: Part
     params: Params
+
+
+class SParameter(NamedTuple):
+    label: str
+    out_port: str
+    out_mode: str
+    in_port: str
+    in_mode: str
+
+    def is_copolar_transmission(self) -> bool:
+        return self.out_port != self.in_port and self.out_mode == self.in_mode
+
+    def precedence(self) -> tuple[str, bool, str]:
+        """The lowest mode sorts first, then a wave from CST's usual source, Zmax, or port 1."""
+        return self.out_mode, self.in_port != "zmax", self.in_port
 
 
 def with_short_names(text: str) -> str:
@@ -184,3 +213,30 @@ def ghz_per_unit(where: str, heading: str) -> float:
         wanted = "a frequency with its unit, like 'Freq [GHz]'"
         raise BadInput(f"{where}: '{heading[:40]}' is not {wanted}")
     return GHZ_PER_UNIT[found["unit"]]
+
+
+def number_of(found: re.Match[str]) -> float:
+    """Of a match of QUANTITY."""
+    return float(found["number"].replace(",", "."))
+
+
+def quantity(where: str, name: str, text: str, units: Collection[str]) -> tuple[float, str]:
+    """A parameter's text, such as "0.5mm", as its number and its unit: one of `units`, or ""."""
+    found = QUANTITY.fullmatch(text.lower())
+    if not found or (found["unit"] and found["unit"] not in units):
+        wanted = "a number"
+        if units:
+            wanted += f", bare or in {'|'.join(units)}"
+        raise BadInput(f"{where}: {name} = {text[:40]!r} is not {wanted}")
+    return number_of(found), found["unit"]
+
+
+def stated_ghz(where: str, heading: Heading) -> float:
+    """The frequency that a heading such as t2_18.5 holds."""
+    value, unit = quantity(where, "freq", heading.params["freq"], GHZ_PER_UNIT)
+    return value * ghz_per_unit(where, f"freq {unit}")
+
+
+def s_parameters(labels: list[str]) -> list[SParameter]:
+    matches = (S_LABEL.fullmatch(label) for label in labels)
+    return [SParameter(found.string, **found.groupdict()) for found in matches if found]
