@@ -140,11 +140,10 @@ def meet(top_states: NDArray, sheet: NDArray, bottom_states: NDArray) -> Outgoin
     # The series modes' two terms are of low rank, and one product gives both.
     columns = np.concatenate([sheet[:, :modes, modes:], bottom.y[..., :series]], axis=2)
     rows = np.concatenate([top_states[:, :series], voltage_fall], axis=1)
-    balance = columns @ -rows
-    balance += top_states[:, :modes]
-    balance += bottom_states[:, :modes]
-    balance[..., :modes] += sheet[:, :modes, :modes]
-    v = np.linalg.solve(balance[..., :modes], -balance[..., modes:])
+    balance = columns @ rows
+    balance -= top_states[:, :modes]
+    balance -= bottom_states[:, :modes]
+    v = np.linalg.solve(sheet[:, :modes, :modes] - balance[..., :modes], balance[..., modes:])
 
     reflected = top.h @ v + top.c
     v[:, :series] -= compose(voltage_fall, v)

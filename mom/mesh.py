@@ -31,8 +31,10 @@ DEGREES_PER_WAVE = 2  # at least, for the highest harmonic that drives the basis
 
 # Intricate patterns, such as pixel masks, have h doubled until they fit a budget of charge
 # functions. The budget grows by half each time.
-BUDGET_PER_ORDER = 200
-MAX_H_PER_FEATURE = 1 / 5
+THIN_BUDGET_PER_ORDER = 200
+THIN_MAX_H_PER_FEATURE = 1 / 5
+THICK_BUDGET_PER_ORDER = 75  # a function then has several profiles
+THICK_MAX_H_PER_FEATURE = 1 / 2
 
 # Each step of `refine`:
 REFINED_H = 3  # divides h by this
@@ -119,8 +121,12 @@ def shortest_decay(spec: SheetSpec, shape: Pattern) -> float:
     h_thick = min(THICK_H_PER_FEATURE * feature, H_PER_THICKNESS * spec.medium.copper.thickness)
     h_fine = min(FINE_H_PER_PERIOD * period, FINE_H_PER_FEATURE * feature)
     h = max(THIN_H_PER_FEATURE * feature, h_thick, h_fine, period / RESOLUTION)
-    budget = float(BUDGET_PER_ORDER * spec.order)
-    while 2 * h <= MAX_H_PER_FEATURE * feature:
+    budget = float(THIN_BUDGET_PER_ORDER * spec.order)
+    longest = THIN_MAX_H_PER_FEATURE * feature
+    if spec.medium.copper.wall_terms:
+        budget = THICK_BUDGET_PER_ORDER * spec.order
+        longest = THICK_MAX_H_PER_FEATURE * feature
+    while 2 * h <= longest:
         if mesh_with(spec, shape, h, refine=0).function_count <= budget:
             break
         h *= 2

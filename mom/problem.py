@@ -24,7 +24,7 @@ from mom.sheet import SheetSpec, spec_of
 from mom.stackup import stackup_of
 
 SHARED_SHEETS = 2  # on each side: 81 leg lengths make 6,561 pairs, but too many triples to keep
-BATCH_ENTRIES = 2**16  # of the matrices in one batch: 1 MB, which a core keeps in its cache
+BATCH_ENTRIES = 2**15  # of the matrices in one batch: 0.5 MB, which a core keeps in its cache
 CHUNK_ENTRIES = 2**23  # of the distinct states in one chunk: 134 MB
 MAX_CHUNK_CELLS = 2**18
 MAX_THREADS = 8
@@ -45,7 +45,7 @@ class Shared(NamedTuple):
     which: NDArray  # (cell,): an index into `distinct`
 
     def of(self, cells: slice) -> NDArray:
-        return self.distinct[self.which[cells]]
+        return self.distinct.take(self.which[cells], axis=0)
 
 
 class Side(NamedTuple):
