@@ -13,7 +13,7 @@ from fss.dataset import DataSet, decibels
 from fss.model import VAE
 from fss.targets import Curve
 
-DESIGNED_CELLS = 100  # of the test cells: each takes a search and a solve
+DESIGNED_CELLS = 40  # of the test cells: each takes a search and a solve
 
 
 class Score(NamedTuple):

@@ -58,6 +58,7 @@ def desk(tmp_path_factory):
         (folder / "examples" / path.name).write_text(
             re.sub(r"leg_step = [\d.]+", step, path.read_text())
         )
+    shutil.copy(ROOT / "examples/resonators.csv", folder / "examples")
     np.savetxt(folder / "cells.csv", CELLS, "%d", ",", header="w1,w2,w3,w4,w5")
     (folder / "targets.csv").write_text("phase_deg,t2\n300,0.9\n10,0.8\n")
     s21 = (
@@ -97,7 +98,8 @@ def type_in(desk, call, monkeypatch, capsys):
                 bench.main()
                 printed = capsys.readouterr().out
             else:
-                printed = call(script, *words, *SMALLER.get(script, "").split(), status=None)
+                smaller = "" if "--data" in words else SMALLER.get(script, "")
+                printed = call(script, *words, *smaller.split(), status=None)
         except (
             SystemExit
         ) as stop:  # the pipeline waits for CST, or an untrained VAE misses its target

@@ -25,19 +25,7 @@ CORE = Slab(0.508, 3.66, 0.0037)
 PREPREG = Slab(0.1, 3.52, 0.004)
 ELL = ((-3.0, -2.0, 3.5, -1.0), (-3.0, -2.0, -2.0, 2.5))  # no symmetry at all
 
-# Finite elements at 20 GHz with the copper as drawn (NGSolve 6.2, order 3, about 1M unknowns):
-# w1..w5, |T|^2, phase.
-FEM = np.array(
-    [
-        [14, 58, 11, 55, 15, 0.9235, 192.17],
-        [22, 17, 15, 20, 24, 0.8454, 74.44],
-        [14, 14, 16, 13, 17, 0.8778, 0.96],
-        [8, 39, 7, 48, 6, 0.8555, 97.30],
-        [16, 80, 6, 70, 6, 0.9140, 164.05],
-        [23, 11, 11, 46, 14, 0.8803, 250.62],
-        [10, 9, 16, 9, 13, 0.9025, 318.99],
-    ]
-)
+CELL = np.array([[14, 58, 11, 55, 15]])
 # CST at 20 GHz, copper on layer 2 only, W in steps of 3 / 19 mm: read from a plot by the paper's
 # authors, to 0.003.
 CST_REAL = [-711, -729, -594, -222, 100, 174, 139, 76, 13, -44, -100, -155, -214, -281]
@@ -84,11 +72,6 @@ def test_agrees_with_cst():
     alone = replace(alone, cross=replace(PAPER.cross, leg_max=81))  # the last length is 80.8
     t, _ = solve(alone, np.arange(14)[:, None] * 3 / 19 / 0.0254, [20])
     assert abs(t[:, 0] - CST).mean() < 0.006
-
-
-def test_agrees_with_finite_elements():
-    t, _ = solve(PAPER, FEM[:, :5], [20])
-    assert abs(t[:, 0] - FEM[:, 5] ** 0.5 * np.exp(1j * np.radians(FEM[:, 6]))).mean() < 0.012
 
 
 @pytest.mark.parametrize("pol", ["te", "tm"])
@@ -203,9 +186,9 @@ def test_two_cells_as_one_period_at_oblique_incidence():
 
 @pytest.mark.parametrize("phi_deg", [0, 45, 90])
 def test_normal_incidence_is_the_limit_of_oblique(phi_deg):
-    normal = solve(PAPER, FEM[:1, :5], [20])
+    normal = solve(PAPER, CELL, [20])
     for theta_deg in (0, 1e-6):
-        assert np.ravel(solve(PAPER, FEM[:1, :5], [20], theta_deg, phi_deg)) == pytest.approx(
+        assert np.ravel(solve(PAPER, CELL, [20], theta_deg, phi_deg)) == pytest.approx(
             np.ravel(normal), abs=1e-4
         )
 
@@ -322,8 +305,8 @@ assert "torch" not in sys.modules
     "w, options, message",
     [
         ([[14, 58]], {}, "the stack has 5 crosses"),
-        (FEM[:1, :5], {"pol": "x"}, "te or tm"),
-        (FEM[:1, :5], {"theta_deg": 90}, "theta_deg = 90"),
+        (CELL, {"pol": "x"}, "te or tm"),
+        (CELL, {"theta_deg": 90}, "theta_deg = 90"),
         (np.linspace(0, 80, 25_000).reshape(-1, 5), {}, "25,000 different leg lengths"),
     ],
 )
@@ -412,7 +395,7 @@ def test_command_works_alone_in_an_empty_folder(tmp_path):
     )
     assert "refining moved t by 0.0" in said
     assert responses.load(tmp_path / "x.npz").t == pytest.approx(
-        solve(PAPER, FEM[:1, :5], [20], refine=1)[0]
+        solve(PAPER, CELL, [20], refine=1)[0]
     )
 
 

@@ -1,9 +1,10 @@
-"""Runs stored in file format 1 open whole, predict as they did, and give their table again.
+"""Runs stored in file format 1 open whole, predict as they did, and are solved again.
 
 stored/format_1.zip holds `pipeline.py --size smoke` of both recipes by version 0.1.0, without the
 pictures. What those runs wrote is the yardstick.
 """
 
+import shutil
 import zipfile
 
 import numpy as np
@@ -14,12 +15,16 @@ import generator
 import mom
 import surrogate
 from common import device, responses
+from common.errors import BadInput
+from transmitarray.choice import load_lut
 
 # Each file of predictions, and the surrogate that made it.
 PREDICTIONS = {
     "default": {"cells_1": "surrogate", "test_cells": "surrogate_cal"},
     "paper": {"cells_1": "surrogate", "test_cells": "surrogate"},
 }
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*was solved by version 1")
 
 
 @pytest.fixture(params=PREDICTIONS)
@@ -40,17 +45,27 @@ def test_every_file_opens_and_the_models_answer_as_they_did(stored):
         )
     for name in ("fullwave_1", "test", "lut"):
         solved = mom.transmission(data[name].stack, data[name].w)
-        assert np.abs(solved - data[name].t[:, 0]).max() < 1e-9
+        assert np.abs(solved - data[name].t[:, 0]).mean() < 0.03  # by version 1 of the solver
 
 
-@pytest.mark.skipif(device.best().type != "cpu", reason="a GPU draws other random numbers")
-def test_the_same_seed_gives_the_stored_table(stored, call):
-    options = ["--samples", 16, "--polish", 10, "--out", stored / "again.npz"]
-    call("decode.py", "--dir", stored, "--table", *options, status=None)
-    assert (stored / "again.csv").read_text() == (stored / "lut.csv").read_text()
+def test_a_table_says_which_solver_judged_it_and_the_pipeline_solves_it_again(stored, call):
+    with pytest.warns(UserWarning, match="lut.npz: was solved by version 1 of the solver"):
+        old = responses.load(stored / "lut.npz")
+    assert load_lut(stored / "lut.npz").cells.t == pytest.approx(mom.transmission(old.stack, old.w))
+    shutil.copy(stored / "test.npz", stored / "old.npz")
+    options = ["--dir", stored, "--size", "smoke", "--recipe", stored.name]
+    assert "solver, version 2" in call("pipeline.py", *options, status=None)
+    for name in ("fullwave_1", "test", "lut"):
+        new = responses.load(stored / f"{name}.npz")
+        assert new.meta["solver"] == 2
+        assert new.t[:, 0] == pytest.approx(mom.transmission(new.stack, new.w))
+    with pytest.raises(BadInput, match="another version of the solver"):
+        responses.gather([stored / "test.npz", stored / "old.npz"], old.stack, old.freq_ghz)
 
 
 def test_the_steps_after_a_run_take_it(stored, call):
+    options = ["--samples", 16, "--polish", 10, "--out", stored / "again.npz"]
+    assert "72 designs" in call("decode.py", "--dir", stored, "--table", *options, status=None)
     assert "Table V" in call("eval.py", "--dir", stored, "--quick")
     rehearse = ["--rehearse", stored / "sa.npz"] if stored.name == "paper" else []
     more = ["--model", stored / "surrogate_cal.pt", "--data", stored / "test.npz", *rehearse]

@@ -1,4 +1,4 @@
-"""The solver still gives the numbers in recorded.csv, which version 0.1.0 computed.
+"""The solver still gives the numbers in recorded.csv.
 
 They are a record, not a truth. A change that is meant to move them writes them anew with
 
