@@ -22,6 +22,8 @@ UNSTATED_GHZ = 1.0  # stands for the frequency of data that state none
 NAME = re.compile(r"[^\W\d][\w .]*|\$\w+")  # and so nothing that a spreadsheet would run
 LUT_COLUMNS = ("target_deg", "t2", "phase_deg", "note")
 UNIT = re.compile(r" ?[\[(][\w°µ]*[\])]$")
+WHOLE = re.compile(r"-?\d{1,15}")
+GROUPED = re.compile(r"-?[1-9]\d?[.,]\d{3}")
 Columns = dict[str, NDArray]  # (row,) by lower-case title, with NaN where a field is empty
 
 
@@ -42,6 +44,16 @@ def bare(title: str) -> str:
     return UNIT.sub("", title.lower()).removeprefix("$")
 
 
+def check_thousands(path: Path, title: str, texts: set[str]) -> None:
+    """Among whole numbers such as 900, the text 1,000 is unlikely to mean one."""
+    whole = {text for text in texts if WHOLE.fullmatch(text)}
+    others = sorted(texts - whole - {""})
+    has_hundreds = any(abs(int(text)) >= 100 for text in whole)
+    if others and has_hundreds and all(map(GROUPED.fullmatch, others)):
+        cause = "may have a thousands separator; save the file without them"
+        raise BadInput(f"{path}: {title} = {others[0]!r} {cause}")
+
+
 def csv_columns(path: Path, names: Sequence[str]) -> Columns:
     """The columns of the parameters, the frequency and any S-parameters."""
     wanted = set(map(bare, names))
@@ -57,13 +69,13 @@ def csv_columns(path: Path, names: Sequence[str]) -> Columns:
             if header.count(title) > 1:
                 raise BadInput(f"{path}: two columns are named {title}")
             places.append(place)
-    numbers = (
-        tables.number(fields[i], path, line, header[i], may_be_empty=True)
-        for line, fields in rows
-        for i in places
-    )
-    values = np.fromiter(numbers, float).reshape(-1, len(places))
-    return {header[place]: column for place, column in zip(places, values.T, strict=True)}
+    body = [(line, [fields[place] for place in places]) for line, fields in rows]
+    columns = {}
+    for n, title in enumerate(header[place] for place in places):
+        check_thousands(path, title, {fields[n] for _, fields in body})
+        numbers = [tables.number(x[n], path, line, title, may_be_empty=True) for line, x in body]
+        columns[title] = np.array(numbers)
+    return columns
 
 
 def npz_columns(path: Path, names: Sequence[str]) -> Columns:
@@ -171,7 +183,7 @@ def usable_rows(path: Path, w: NDArray, t: NDArray) -> NDArray:
     """The indices of the rows that have a result, with each cell once."""
     usable = np.flatnonzero(np.isfinite(w).all(axis=1) & np.isfinite(t))
     if not len(usable):
-        raise BadInput(f"{path}: has no row with all its values")
+        raise BadInput(f"{path}: has no row with a value in every column of --params and of the result")
     if len(usable) < len(t):
         warnings.warn(f"{path}: {len(t) - len(usable):,} rows lack values; left out", stacklevel=1)
     if np.abs(t[usable]).max() > MAX_PLAUSIBLE_T:

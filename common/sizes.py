@@ -1,6 +1,6 @@
 """What --size sets. "full" is the paper (Tables IX to XIV); circuit/sizes.py has its own recipe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from common.meta import BackboneSizes
@@ -49,6 +49,17 @@ PAPER_BACKBONE = BackboneSizes(width=256, layers=6, state=64, head_dim=64, mlp=5
 SMOKE_BACKBONE = BackboneSizes(width=16, layers=1, state=8, head_dim=16, mlp=16)
 SMOKE_TRAINING = Training(SMOKE_BACKBONE, batch=64, rate=5e-3, steps=40)
 PAPER_TRAINING = Training(PAPER_BACKBONE, batch=1024, rate=1e-3, steps=50_000, as_published=True)
+SMALL = Size(
+    surrogate=Training(narrow(48, layers=3), batch=256, rate=6e-3, steps=10_500),
+    generator=Training(narrow(64, layers=2), batch=256, rate=1e-2, steps=2000),
+    short_steps=2000,
+    sa_cells=2**19,
+    corpus_cells=2**21,
+    calibration_epochs=100,
+    decoding="",
+    eval_effort=32,
+    cpu_seconds=880,
+)
 SIZES = {
     "smoke": Size(
         surrogate=SMOKE_TRAINING,
@@ -61,37 +72,18 @@ SIZES = {
         eval_effort=1,
         cpu_seconds=10,
     ),
-    "small": Size(
-        surrogate=Training(narrow(48, layers=3), batch=256, rate=6e-3, steps=8000),
-        generator=Training(narrow(64, layers=2), batch=256, rate=1e-2, steps=8000),
-        short_steps=2000,
-        sa_cells=2**19,
-        corpus_cells=2**21,
-        calibration_epochs=100,
-        decoding="",
-        eval_effort=32,
-        cpu_seconds=1000,
+    "small": SMALL,
+    "medium": replace(
+        SMALL,
+        surrogate=Training(narrow(64, layers=3), batch=256, rate=4e-3, steps=28_000),
+        generator=SMALL.generator._replace(steps=6000),
+        cpu_seconds=2900,
     ),
-    "medium": Size(
-        surrogate=Training(narrow(64, layers=3), batch=256, rate=4e-3, steps=20_000),
-        generator=Training(narrow(64, layers=3), batch=256, rate=8e-3, steps=16_000),
-        short_steps=2000,
-        sa_cells=2**19,
-        corpus_cells=2**21,
-        calibration_epochs=100,
-        decoding="",
-        eval_effort=32,
-        cpu_seconds=3000,
-    ),
-    "full": Size(
+    "full": replace(
+        SMALL,
         surrogate=PAPER_TRAINING,
         generator=PAPER_TRAINING,
         short_steps=PAPER_TRAINING.steps,
-        sa_cells=2**19,
-        corpus_cells=2**21,
-        calibration_epochs=100,
-        decoding="",
-        eval_effort=32,
         cpu_seconds=200_000,
     ),
 }

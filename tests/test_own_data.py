@@ -120,8 +120,9 @@ def test_arrays(tmp_path, arrays):
         ("gap,l,s21_mag,s21_deg\n1,2,-3,50\n", "s21_db"),
         ("gap,t2,phase_deg\n1,1,0\n", "the columns Gap, L"),
         ("gap,l,t2,phase_deg\n", "no row"),
+        ("gap;l;t2;phase_deg\n900;2;1;0\n1,000;3;1;0\n", "thousands separator"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_tables(tmp_path, text, cause):
     (tmp_path / "a.csv").write_text(text)
