@@ -132,12 +132,11 @@ def surrogates_best(model: Surrogate, w: NDArray, targets: Targets, each: int) -
     return Designs(chosen, model.label(chosen), targets.subset(rows))
 
 
-def surrogates_table(model: Surrogate, w: NDArray, targets: Targets) -> Designs:
-    """The paper's LUT: for every target, the best of all the samples (target, sample, layer)."""
+def own_data_table(model: Surrogate, w: NDArray, targets: Targets) -> Designs:
+    """No polish follows, so each target takes the best of all samples (target, sample, layer)."""
     pool = np.concatenate(w)
     t = model.label(pool)
-    bonus = OWN_DATA_BONUS if model.stack.parameters else phases.IN_TOLERANCE_BONUS
-    best = [phases.merit(t, target_deg, bonus).argmax() for target_deg in targets.phase_deg]
+    best = [phases.merit(t, deg, OWN_DATA_BONUS).argmax() for deg in targets.phase_deg]
     return Designs(pool[best], t[best], targets)
 
 
@@ -160,13 +159,15 @@ def write_predicted(
         rows = np.arange(len(w)).repeat(args.samples)
         w = np.concatenate(w)
         found = Designs(w, model.label(w), targets.subset(rows))
-    elif args.table:
-        found = surrogates_table(model, w, targets)
+    elif args.table and model.stack.parameters:
+        found = own_data_table(model, w, targets)
     else:
-        found = surrogates_best(model, w, targets, args.show)
+        found = surrogates_best(model, w, targets, 1 if args.table else args.show)
 
     causes = [] if args.raw else found.causes_of_misses(proposer.reach.max().item())
-    notes = np.array([f"{cause}; predicted, not verified".removeprefix("; ") for cause in causes])
+    notes = np.array(
+        [f"{cause}; predicted and not verified".removeprefix("; ") for cause in causes]
+    )
     columns = {**found.columns(model.stack), "note": notes}
     if not args.raw and not args.table:
         tables.show(columns)

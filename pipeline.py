@@ -256,9 +256,7 @@ def options() -> Namespace:
     add("--recipe", choices=("default", "paper"), default="default", help="paper: as published")
     add("--budget", type=cli.within(int, 20, 200_000), help="solves to calibrate on (small: 8192)")
     add("--band-ghz", type=cli.FREQ_GHZ, nargs=2, metavar="GHZ", help="learn 41 frequencies here")
-    add(
-        "--outside", type=cli.within(int, 10, 9999), nargs="+", help="your solver's cells per round"
-    )
+    add("--outside", type=cli.within(int, 10, 9999), nargs="+", help="your solver's cells a round")
     add("--seed", type=cli.within(int, 0, 2**30), default=0, help="of all random draws (0)")
     parser.add_sweep_names()
     parser.add_training()

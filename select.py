@@ -69,12 +69,15 @@ def cluster_bests(shares: NDArray, t: NDArray, clusters: int, rng: np.random.Gen
 
     K = math.ceil(clusters / phases.SECTORS)
     sectors = phases.sector(t)
-    cluster = np.zeros(len(t), int)
+    # A briefly trained generator has misses, and the weak cells would form clusters of their own.
+    kept = np.maximum(K, np.bincount(sectors) / 2)
+    is_efficient = phases.ranks(sectors, np.abs(t)) < kept[sectors]
+    cluster = np.full(len(t), -1)
     for sector in np.unique(sectors).tolist():
-        members = sectors == sector
+        members = is_efficient & (sectors == sector)
         k_means = KMeans(min(K, members.sum()), n_init=1, random_state=rng.integers(2**31))
         cluster[members] = sector * K + k_means.fit_predict(shares[members])
-    return phases.ranks(cluster, np.abs(t)) == 0
+    return is_efficient & (phases.ranks(cluster, np.abs(t)) == 0)
 
 
 def select_paper(

@@ -183,7 +183,9 @@ def usable_rows(path: Path, w: NDArray, t: NDArray) -> NDArray:
     """The indices of the rows that have a result, with each cell once."""
     usable = np.flatnonzero(np.isfinite(w).all(axis=1) & np.isfinite(t))
     if not len(usable):
-        raise BadInput(f"{path}: has no row with a value in every column of --params and of the result")
+        raise BadInput(
+            f"{path}: has no row with a value in every column of --params and of the result"
+        )
     if len(usable) < len(t):
         warnings.warn(f"{path}: {len(t) - len(usable):,} rows lack values; left out", stacklevel=1)
     if np.abs(t[usable]).max() > MAX_PLAUSIBLE_T:

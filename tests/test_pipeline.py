@@ -183,9 +183,8 @@ def test_a_run_keeps_its_size_and_another_size_gets_another_folder(run, tmp_path
     monkeypatch.setattr(device, "default_size", lambda: "full")
 
     def placed(size=None, dir=None):
-        args = Namespace(
-            dir=dir, size=size, stack=None, recipe="default", band_ghz=None, outside=None
-        )
+        unused = dict.fromkeys(["stack", "band_ghz", "outside", "data"])
+        args = Namespace(dir=dir, size=size, recipe="default", **unused)
         folder, size = place(args)
         return folder.name, size
 
@@ -386,7 +385,7 @@ def test_the_papers_recipe_over_a_band(tmp_path, call):
         ("finetune.py --model surrogate.pt --data fullwave_1.npz cells_1.npz", "is from surrogate"),
         ("finetune.py --model surrogate.pt --data cells_1.npz", "solve its cells first"),
         ("finetune.py --model surrogate.pt --data oblique.npz", "theta_deg = 30"),
-        ("decode.py --dir . --phase 0 --leg-min 50 --leg-max 40", "leave layer 1 no length"),
+        ("decode.py --dir . --phase 0 --leg-min 50 --leg-max 40", "leave w1 no value"),
         ("decode.py --dir . --phase 0 --leg-min 1 2", "--leg-min has 2 values"),
         ("decode.py --dir . --phase 0 --rank worst --band-ghz 25 30", "must lie around"),
         ("decode.py --dir . --targets percent.csv", "t2 = 90, outside 0..1"),

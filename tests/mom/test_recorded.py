@@ -76,6 +76,7 @@ def solve_case(case):
     return {name: values[0, 0] for name, values in result.items()}
 
 
+@pytest.mark.filterwarnings("ignore:the copper is 0.70 as thick")
 @pytest.mark.parametrize("case", CASES)
 def test_the_record_holds(case):
     rows = {row.pop("case"): row for row in csv.DictReader(RECORD.read_text().splitlines())}
