@@ -151,6 +151,7 @@ def test_smoke_runs_say_that_their_networks_are_untrained(run):
     assert "untrained" in responses.load(run / "lut.npz").meta["verdict"][-1]
 
 
+@pytest.mark.slow
 def test_a_table_on_the_users_solver_does_what_it_says(do):
     """Our solver plays the user's: on the stack file's board, and on another with ports off."""
     Path("board.toml").write_text(HALF_WAVE)
@@ -177,6 +178,7 @@ def test_a_table_on_the_users_solver_does_what_it_says(do):
     assert errors.deg.max() < 2.5 and errors.t2.mean() < 0.01
 
 
+@pytest.mark.slow
 def test_a_difference_that_no_board_explains_is_learned_and_its_error_is_told(run):
     layers = list(PAPER.layers)
     layers[1] = replace(layers[1], eps_r=3.15, tan_delta=0.004)

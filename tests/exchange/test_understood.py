@@ -57,9 +57,10 @@ def cst_block(parameters, t=T):
     return f"#Parameters = {{{parameters}}}\n{heading}\n#------\n20\t{t.real}\t{-t.imag}\n"
 
 
-def assert_is_our_solvers(data, count):
+def assert_is_the_tables(data, count):
     assert len(data.w) == count
-    np.testing.assert_allclose(data.t[:, 0], mom.transmission(PAPER, data.w), atol=1e-4)
+    rows = [LUT_W.tolist().index(legs) for legs in data.w.tolist()]
+    np.testing.assert_allclose(data.t[:, 0], LUT_T[rows], atol=1e-4)
 
 
 # Runs and their cells
@@ -76,19 +77,19 @@ def run_files(pattern, numbers=range(1, 13), first=1):
     ["cell_RunID_{}.s2p", "Run ID {:03}.s2p", "v2_20GHz_{}.s2p", "cell ({}).s2p", "r{}/s21.s2p"],
 )
 def test_files_join_their_cells_by_run_number(run, pattern, listing):
-    assert_is_our_solvers(run(*run_files(pattern), DATA / "run_ids" / listing), 12)
+    assert_is_the_tables(run(*run_files(pattern), DATA / "run_ids" / listing), 12)
 
 
 def test_runs_may_be_missing_or_follow_earlier_ones(run):
     sweep = DATA / "run_ids/sweep_cst.txt"
-    assert_is_our_solvers(run(*run_files("a_{}.s2p", [1, 2, 10, 12]), sweep), 4)
-    assert_is_our_solvers(run(*run_files("b_{}.s2p", first=95), sweep), 12)
+    assert_is_the_tables(run(*run_files("a_{}.s2p", [1, 2, 10, 12]), sweep), 4)
+    assert_is_the_tables(run(*run_files("b_{}.s2p", first=95), sweep), 12)
 
 
 @pytest.mark.parametrize("spelling", ["3D Run ID=", "Run ID = ", "run_no=0"])
 def test_a_run_number_among_the_parameters(run, spelling):
     listing = save("cells.csv", f"{LEGS},Run\n0,0,0,0,0,1\n{CELL},7\n")
-    assert_is_our_solvers(run(save("a.txt", cst_block(f"{spelling}7")), listing), 1)
+    assert_is_the_tables(run(save("a.txt", cst_block(f"{spelling}7")), listing), 1)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_a_column_that_may_be_an_angle_is_refused(run, column, value):
     text = f"{LEGS},{column},freq_ghz,s21_re,s21_im\n{CELL},{{}},20,{T.real},{-T.imag}\n"
     with pytest.raises(BadInput, match="normal incidence"):
         run(save("a.csv", text.format(value)), "--no-check")
-    assert_is_our_solvers(run(save("a.csv", text.format(0)), "--no-check"), 1)
+    assert_is_the_tables(run(save("a.csv", text.format(0)), "--no-check"), 1)
 
 
 @pytest.mark.parametrize("more", ["Theta1=5", "q=30 deg", "theta=0; alpha=30", "elevation=a"])
@@ -138,7 +139,7 @@ def test_a_parameter_that_may_be_an_angle_is_refused(run, more):
 def test_other_parameters_are_no_angles(run):
     more = "theta=0; phi=90; sub_th=0.8; range=30; inc=2mm; alpha=30"
     path = save("a.txt", cst_block(f"{PARAMETERS}; {more}"))
-    assert_is_our_solvers(run(path, "--unrelated", "Alpha"), 1)
+    assert_is_the_tables(run(path, "--unrelated", "Alpha"), 1)
 
 
 def test_oblique_results_are_refused_whatever_the_file_says(run):
@@ -234,7 +235,7 @@ def test_a_position_that_is_no_transmission_is_refused(run):
 
 def test_the_last_mesh_pass_counts_wherever_it_stands(run):
     passes = [cst_block(f"{PARAMETERS}; Mesh Pass={n}", T * n / 10) for n in (1, 10, 2)]
-    assert_is_our_solvers(run(save("a.txt", "".join(passes))), 1)
+    assert_is_the_tables(run(save("a.txt", "".join(passes))), 1)
 
 
 ROW = f"{CELL},20,0.9,0.1"
@@ -351,7 +352,7 @@ def test_results_add_up(run, capsys):
 def test_an_export_read_again_takes_back_its_cells(run):
     path = table(LUT_W[:3], LUT_T[:3])
     run(path, "--no-check", "--params", "w5", "w4", "w3", "w2", "w1")
-    assert_is_our_solvers(run(path), 3)
+    assert_is_the_tables(run(path), 3)
 
 
 def test_cells_outside_a_new_grid_stay(run):
