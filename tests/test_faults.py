@@ -249,7 +249,7 @@ SQUARES = [[n / 1000, 0, n / 1000 + 0.0005, 1] for n in range(2000)]
         ),
         (
             "fullwave.py --cells lut.csv --stack b.toml --out x.npz",
-            ("1.5,", "0.001,"),
+            ("1.5,", "0.02,"),
             "Floquet modes",
         ),
         (

@@ -25,7 +25,7 @@ from dataclasses import replace
 from os.path import basename
 from traceback import walk_stack
 import numpy as np, torch
-import kernels
+import kernels, train
 from circuit import sizes
 from common import device, steps
 from common.sizes import SIZES, SMOKE_BACKBONE, Training
@@ -38,6 +38,7 @@ sizes.SIZES["smoke"] = replace(
     corpus_cells=200,
     generator_validation_cells=4,  # as at the full size
 )
+train.record_epoch = lambda *_: True  # keep the last weights, which a few steps may not better
 device.precision = lambda *_, **__: torch.float32  # so that both runs draw the same samples
 np.seterr(over="ignore")  # the interpreter's exp may overflow on its way to a sigmoid of 0
 calls = Counter()  # by step and function, outside the kernels' trials
