@@ -109,7 +109,7 @@ def markdown(title: str, header: Sequence[str], rows: Iterable[Iterable[object]]
     """A section with one table, whose columns line up as plain text too."""
     lines = [list(header)]
     for row in rows:
-        lines.append([f"{x:.3g}" if isinstance(x, float) else str(x) for x in row])
+        lines.append([f"{x:.3g}" if isinstance(x, float | np.floating) else str(x) for x in row])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     text = "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
