@@ -4,7 +4,6 @@ A dielectric pillar has an electric and a magnetic resonance, which its diameter
 apart or together. This is a textbook model of two Lorentzian dipoles, not a solved structure.
 """
 
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,8 @@ def transmission(diameter_nm: float, height_nm: float, pitch_nm: float) -> compl
 
 if __name__ == "__main__":
     lines = ["diameter [nm],height [nm],pitch [nm],t2,phase_deg"]
-    for cell in product(range(380, 721, 10), range(160, 281, 8), (800, 900, 1000)):
+    rng = np.random.default_rng(0)
+    for cell in rng.integers([380, 160, 800], [721, 281, 1001], (1500, 3)).tolist():
         t = transmission(*cell)
         lines.append(",".join(map(str, cell)) + f",{abs(t) ** 2:.4f},{np.angle(t, deg=True):.2f}")
     Path(__file__).with_name("resonators.csv").write_text("\n".join(lines) + "\n")
