@@ -329,7 +329,11 @@ def test_the_printed_difference_covers_weak_cells_too(run, capsys):
     weakest = abs(t).argmin()
     t[weakest] *= 0.9
     run(table(LUT_W, t))
-    assert f"at worst {0.19 * abs(LUT_T[weakest]) ** 2:.3f}" in capsys.readouterr().out
+    ours = mom.transmission(PAPER, LUT_W[[weakest]])[0]
+    assert (
+        f"at worst {abs(ours) ** 2 - 0.81 * abs(LUT_T[weakest]) ** 2:.3f}"
+        in capsys.readouterr().out
+    )
 
 
 # Results accumulate
