@@ -183,11 +183,12 @@ def cross_rects(stack: Stack, w: float) -> tuple[Rect, ...]:
         (trace - x, -trace / 2, x - trace, trace / 2),
         (-trace / 2, trace - y, trace / 2, y - trace),
     )
+    half = w / 2
     caps = (
-        (-x, -w / 2, trace - x, w / 2),
-        (x - trace, -w / 2, x, w / 2),
-        (-w / 2, -y, w / 2, trace - y),
-        (-w / 2, y - trace, w / 2, y),
+        (-x, -half, trace - x, half),
+        (x - trace, -half, x, half),
+        (-half, -y, half, trace - y),
+        (-half, y - trace, half, y),
     )
     return arms + caps if w > 0 else arms
 

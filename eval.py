@@ -300,8 +300,9 @@ def generators_envelope(run: Run, solve: Label) -> str:
     w = bests_by_phase(run.model, np.concatenate(best_w))
     rows: list[list[object]] = []
     for judge, label in (("by the surrogate", run.model.label), ("those cells, solved", solve)):
-        t2 = np.abs(label(w)) ** 2
-        weakest_deg = phases.phase_deg(label(w)[t2.argmin()]).round()
+        t = label(w)
+        t2 = np.abs(t) ** 2
+        weakest_deg = phases.phase_deg(t[t2.argmin()]).round()
         rows.append([judge, len(w), t2.min(), np.mean(t2 > 0.9), weakest_deg])
     rows.append(["the paper's", len(ENVELOPE_DEG), *PAPER_ENVELOPE, 69])
     title = f"The envelope through the generator, from {samples} samples a target (Fig. 8)"

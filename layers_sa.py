@@ -237,14 +237,15 @@ def solve(stack: Stack, w: NDArray, freq_ghz: ArrayLike) -> tuple[NDArray, NDArr
     responses.check_size(len(w), len(freq_ghz))
     matrices = [coupling(stack, freq) for freq in freq_ghz]
     functions = loads(stack, freq_ghz)
-    on_grid = [[load(stack.legs) for load in layers] for layers in functions]
+    grid = stack.legs
+    on_grid = [[load(grid) for load in layers] for layers in functions]
     t = np.empty((len(freq_ghz), len(w)), complex)
     r = np.empty_like(t)
     for start in range(0, len(w), CHUNK):
         chunk = slice(start, start + CHUNK)
         legs = w[chunk].T
         tokens = stack.tokens(w[chunk]).T
-        is_on_grid = np.array_equal(stack.legs[tokens], legs)
+        is_on_grid = np.array_equal(grid[tokens], legs)
         for f, M in enumerate(matrices):
             if is_on_grid:  # looking a load up is quicker than computing it
                 Z = [values[token] for values, token in zip(on_grid[f], tokens, strict=True)]

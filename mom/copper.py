@@ -75,7 +75,8 @@ class Copper(NamedTuple):
         across = kt * (bottom - top)  # (k, level)
         clear = np.maximum(top[:, None] - bottom, top - bottom[:, None]).clip(min=0)
         mean = special.exprel(-across)  # of the decay from a level's nearer end
-        decay = mean[:, :, None] * np.exp(-kt[:, None] * clear) * mean[:, None, :]
+        over_clear = np.exp(-kt[:, None] * clear)  # (k, level, level)
+        decay = mean[:, :, None] * over_clear * mean[:, None, :]
         same = np.arange(len(top))
         decay[:, same, same] = special.hyp1f1(1, 3, -across)  # 2 (x - 1 + exp(-x)) / x^2
         profiles = self.profiles()

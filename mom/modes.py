@@ -137,11 +137,12 @@ def modes_of(period: Period, wave: Wave, parity: Parity, order: int) -> Modes:
     allowed = allowed_components(harmonics.mn, parity)
     exists = (has_component & allowed[..., None]).any(axis=0)  # (harmonic, TM or TE)
     harmonic, kind = np.nonzero(exists)
+    kt_untilted = harmonics.kt[harmonic]
     return Modes(
         harmonic=harmonic,
         tm=kind == 0,
         kt=np.hypot(kx, ky)[harmonic],
         direction=directions[:, harmonic, kind],
-        carried=int(np.sum(harmonics.kt[harmonic] <= wave.k_carried)),
-        series=int(np.sum(harmonics.kt[harmonic] <= wave.k_series)),
+        carried=int(np.sum(kt_untilted <= wave.k_carried)),
+        series=int(np.sum(kt_untilted <= wave.k_series)),
     )

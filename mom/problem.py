@@ -70,8 +70,8 @@ def distinct_rows(lengths: NDArray) -> tuple[NDArray, NDArray]:
     return lengths[first], index
 
 
-def middle_sheet(stack: Stack) -> int:
-    return len(stack.sheets) // 2
+def middle_sheet(sheet_count: int) -> int:
+    return sheet_count // 2
 
 
 class Shunt:
@@ -89,7 +89,7 @@ class Shunt:
         self.is_cross = stack.sheets[n].kind == "cross"
         # The low harmonics reach farther into the slabs than the table's quasi-static ones.
         medium = medium_of(stack, n, wave.k_carried, spec.refine)
-        if n > middle_sheet(stack):  # the cascade comes from below
+        if n > middle_sheet(len(stack.sheets)):  # the cascade comes from below
             medium = medium.turned_over()
             self.spec = spec._replace(medium=spec.medium.turned_over())
         self.medium = medium
@@ -226,7 +226,7 @@ def two_sides(
     # spacers[n] lies between the sheets n and n + 1.
     spacers = [cascade.spacer(slabs, modes, k0) for slabs in between]
     sheet_count = len(groups) - 1
-    middle = sheet_count // 2
+    middle = middle_sheet(sheet_count)
     top = Side(
         name="top",
         start=cascade.outermost_state(top_cover, modes, k0, incident, outgoing),
