@@ -15,6 +15,7 @@ STEPS = (
     "finetune",
     "decode",
     "eval",
+    "board",
     "lens",
     "vae",
     "bench",

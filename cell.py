@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +24,7 @@ C_MM_GHZ = 299.792458  # the speed of light
 COPPER_S_PER_M = 5.8e7
 MM_PER_UNIT = {"mm": 1.0, "mil": 0.0254}
 MAX_FREQ_GHZ = 10_000
+ORDINARY_RULE_MM = 0.1016  # 4 mil
 Rect = tuple[float, float, float, float]  # x0, y0, x1, y1 about the cell's centre
 
 
@@ -52,6 +53,13 @@ class Cross:
     leg_step: float
 
 
+class Rules(NamedTuple):
+    """The narrowest copper and the narrowest gap that a board house etches."""
+
+    min_trace: float
+    min_gap: float
+
+
 @dataclass(frozen=True)
 class Parameter:
     name: str
@@ -68,6 +76,7 @@ class Stack:
     cross: Cross | None
     layers: tuple[Sheet | Slab, ...]
     parameters: tuple[Parameter, ...] = ()  # of a cell that is known only by a user's data
+    rules: Rules | None = None
 
     @property
     def mm(self) -> float:
@@ -94,6 +103,22 @@ class Stack:
         steps = (self.cross.leg_max - self.cross.leg_min) / self.cross.leg_step
         tokens = np.arange(int(steps + 1e-6) + 1)
         return np.round(self.cross.leg_min + self.cross.leg_step * tokens, 9)
+
+    @property
+    def house_rules(self) -> Rules:
+        """The file's, or else 4 mil, or the cross's own trace and gap if those are finer."""
+        assert self.cross
+        ordinary = ORDINARY_RULE_MM / self.mm
+        return self.rules or Rules(min(self.cross.trace, ordinary), min(self.cross.gap, ordinary))
+
+    @property
+    def etchable_legs(self) -> NDArray:
+        """Those from a cap as long as the least trace, to one whose tips keep the least gap."""
+        assert self.cross
+        room = np.array(self.period) - self.cross.gap - 2 * self.cross.trace
+        between_tips = np.hypot(*(room[:, None] - self.legs) / 2)
+        min_trace, min_gap = np.array(self.house_rules) * (1 - 1e-6)
+        return self.legs[(self.legs >= min_trace) & (between_tips >= min_gap)]
 
     @property
     def spacing(self) -> float:
@@ -129,7 +154,9 @@ class Stack:
             grids = {parameter.name: list(parameter.values) for parameter in self.parameters}
             return {"freq_ghz": self.freq_ghz, "parameters": grids}
         table = asdict(self)
-        del table["parameters"]
+        del table["parameters"], table["rules"]
+        if self.rules:
+            table["rules"] = self.rules._asdict()
         table["period"] = list(self.period)
         table["layer"] = [layer_as_dict(layer) for layer in self.layers]
         del table["layers"]
@@ -175,10 +202,15 @@ PAPER = Stack(
 
 
 def cross_rects(stack: Stack, w: float) -> tuple[Rect, ...]:
-    """The copper of a Jerusalem cross whose four caps have the full length w."""
+    """The copper of the stack's cross whose four caps have the full length w."""
     assert stack.cross
-    trace = stack.cross.trace
-    x, y = ((period - stack.cross.gap) / 2 for period in stack.period)  # the caps' outer edges
+    return jerusalem_cross(stack.period, stack.cross.trace, stack.cross.gap, w)
+
+
+def jerusalem_cross(
+    period: tuple[float, float], trace: float, gap: float, w: float
+) -> tuple[Rect, ...]:
+    x, y = ((side - gap) / 2 for side in period)  # the caps' outer edges
     arms = (
         (trace - x, -trace / 2, x - trace, trace / 2),
         (-trace / 2, trace - y, trace / 2, y - trace),
@@ -193,14 +225,19 @@ def cross_rects(stack: Stack, w: float) -> tuple[Rect, ...]:
     return arms + caps if w > 0 else arms
 
 
-def check_design(stack: Stack, where: File, freq_ghz: NDArray) -> None:
-    """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
-    if stack.parameters:
-        return
+def check_passes(stack: Stack, where: File) -> None:
     for n, layer in enumerate(stack.layers, 1):
         if isinstance(layer, Sheet) and layer.kind == "opening" and not layer.rects:
             cause = "nothing passes it, and reflectarrays are not designed"
             raise BadInput(f"{where}: layer {n} is a ground plane; {cause}")
+
+
+def check_design(stack: Stack, where: File, freq_ghz: NDArray) -> None:
+    """Refuse a stack that the solver takes, but that no table of cells can be designed for."""
+    if stack.parameters:
+        return
+    check_passes(stack, where)
+    for n, layer in enumerate(stack.layers, 1):
         if isinstance(layer, Sheet) and layer.kind != "cross":
             cause = 'a design needs all copper to be "cross", though fullwave.py solves any'
             raise BadInput(f"{where}: layer {n} is a fixed shape; {cause}")
@@ -211,6 +248,8 @@ def check_design(stack: Stack, where: File, freq_ghz: NDArray) -> None:
     assert stack.cross
     if not 9 <= len(stack.legs) <= 512:
         raise BadInput(f"{where}: leg_step = {stack.cross.leg_step:g} must give 9 to 512 lengths")
+    if len(stack.etchable_legs) < 2:
+        raise BadInput(f"{where}: {stack.house_rules} leave fewer than two of the leg lengths")
     if stack.period[0] != stack.period[1]:
         cause = "would suit one polarisation only; make it square"
         raise BadInput(f"{where}: period = {list(stack.period)} {cause}")
@@ -319,9 +358,20 @@ def parse_cross(table: object, where: str, period: float) -> Cross:
     return Cross(trace, gap, leg_min, leg_max, leg_step)
 
 
+def parse_rules(table: object, where: str, cross: Cross | None) -> Rules:
+    keys = entries(table, where, "min_trace min_gap")
+    rules = Rules(*(quantity(keys[name], where, name, 0) for name in Rules._fields))
+    if cross and (
+        rules.min_trace > cross.trace * (1 + 1e-6) or rules.min_gap > cross.gap * (1 + 1e-6)
+    ):
+        given = f"min_trace = {rules.min_trace:g} and min_gap = {rules.min_gap:g}"
+        raise BadInput(f"{where}: {given} forbid the cross's {cross.trace:g} and {cross.gap:g}")
+    return rules
+
+
 def parse_stack(table: object, where: str) -> Stack:
     keys = entries(
-        table, where, "unit freq_ghz period layer", "copper_thickness conductivity cross"
+        table, where, "unit freq_ghz period layer", "copper_thickness conductivity cross rules"
     )
     if keys["unit"] not in list(MM_PER_UNIT):
         raise BadInput(f'{where}: unit = {keys["unit"]!r} must be "mm" or "mil"')
@@ -336,24 +386,27 @@ def parse_stack(table: object, where: str) -> Stack:
     keys.setdefault("conductivity", COPPER_S_PER_M if thickness else 0)
     conductivity = quantity(keys["conductivity"], where, "conductivity", 0, 1e30)
     cross = parse_cross(keys["cross"], f"{where}, cross", min(period)) if "cross" in keys else None
-    stack = Stack(str(keys["unit"]), freq_ghz, period, thickness, conductivity, cross, layers)
+    rules = parse_rules(keys["rules"], f"{where}, rules", cross) if "rules" in keys else None
+    unit = str(keys["unit"])
+    stack = Stack(unit, freq_ghz, period, thickness, conductivity, cross, layers, rules=rules)
     if stack.depth and not cross:
         needs = "cross = { trace, gap, leg_min, leg_max, leg_step }"
         raise BadInput(f'{where}: copper = "cross" needs {needs}')
     return stack
 
 
-def load_stack(path: File | None) -> Stack:
-    """The stack of a TOML file, or the paper's for None."""
-    if path is None:
-        return PAPER
+def read_toml(path: File) -> Json:
     text = files.read_text(path)
     try:
-        table = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         form = "key = value, decimal points, words in quotes"
         raise BadInput(f"{path}: not TOML ({form}): {error}") from error
-    return parse_stack(table, str(path))
+
+
+def load_stack(path: File | None) -> Stack:
+    """The stack of a TOML file, or the paper's for None."""
+    return PAPER if path is None else parse_stack(read_toml(path), str(path))
 
 
 def check_geometry(stack: Stack, where: File) -> None:
@@ -380,10 +433,11 @@ def check_frequencies(freq_ghz: ArrayLike) -> NDArray:
 
 
 def on_grid_of(stack: Stack, other: Stack) -> Stack:
-    """The same board with the other's grid of legs, which is a choice of the search."""
+    """The same board with the other's grid of legs and rules, which only guide the search."""
     if not stack.cross or not other.cross:
         return stack
-    return replace(stack, cross=replace(other.cross, trace=stack.cross.trace, gap=stack.cross.gap))
+    cross = replace(other.cross, trace=stack.cross.trace, gap=stack.cross.gap)
+    return replace(stack, cross=cross, rules=other.rules)
 
 
 def same_board(stack: Stack, other: Stack) -> bool:

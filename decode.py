@@ -29,7 +29,7 @@ from torch import Tensor
 
 import generator
 import surrogate
-from cell import check_geometry
+from cell import Stack, check_geometry
 from common import cells, cli, designs, device, files, phases, responses, runs, tables
 from common.designs import Designs, Targets
 from common.errors import MISSED_STATUS, BadInput
@@ -109,9 +109,17 @@ def rerank(model: Surrogate, w: NDArray, targets: Targets) -> NDArray:
     return np.take_along_axis(w, order[..., None], axis=1)
 
 
+def leg_limits(args: Namespace, stack: Stack) -> NDArray:
+    """(layer, 2). Verified designs keep to the board house's rules, unless the options say else."""
+    least, most = -np.inf, np.inf
+    if stack.cross and not args.raw and not args.unverified:
+        least, most = stack.etchable_legs[[0, -1]]
+    return designs.leg_limits(stack, args.leg_min or [least], args.leg_max or [most])
+
+
 def propose(args: Namespace, model: Generator, targets: Targets) -> NDArray:
     """The generator's cells (target, sample, layer), drawn as the options say."""
-    limits = designs.leg_limits(model.stack, args.leg_min, args.leg_max)
+    limits = leg_limits(args, model.stack)
     if args.raw:
         aims = exact_aims(model, targets)
     else:
@@ -202,7 +210,7 @@ def write_verified(args: Namespace, model: Surrogate, proposer: Generator, targe
     if args.table or args.rank in rankings.BANDS:
         paths.append(picture)
     outputs = checked_outputs(args, paths, presumed=[args.dir / "spectra.png"])
-    limits = designs.leg_limits(stack, args.leg_min, args.leg_max)
+    limits = leg_limits(args, stack)
     effort = polish.Polish(args.polish, limits, np.random.default_rng(args.seed))
     verifier = Verifier(model, args.dir)
     ranking = rankings.checked_ranking(
@@ -241,8 +249,8 @@ def add_sampling_options(parser: cli.Parser) -> None:
     add("--top-k", type=cli.within(int, 1, ALL_TOKENS), help="draw from the K likeliest (20)")
     add("--top-p", type=cli.within(float, 0.001, 1), default=1.0, help="or from this probability")
     add("--greedy", dest="top_k", action="store_const", const=1, help="the same as --top-k 1")
-    add("--leg-min", type=length, nargs="+", default=[-np.inf], help="one, or one for each layer")
-    add("--leg-max", type=length, nargs="+", default=[np.inf], help="both in the stack's unit")
+    add("--leg-min", type=length, nargs="+", help="one, or one for each layer (by the rules)")
+    add("--leg-max", type=length, nargs="+", help="both in the stack's unit")
 
 
 def add_verifying_options(parser: cli.Parser) -> None:
@@ -255,7 +263,6 @@ def add_verifying_options(parser: cli.Parser) -> None:
         "worst": "the best worst |T|^2 in the band",
         "delay": "the flattest group delay",
         "robust": "the least phase shift from fabrication",
-        "relative": "a table that keeps its relative phases over the band",
     }
     add("--rank", choices=rankings, default="efficiency", help="; ".join(rankings.values()))
     band = "default: +-2.5%%, or for bandwidth +-10%%"
@@ -288,6 +295,8 @@ def options() -> Namespace:
     parser.add_sweeps()
     add_sampling_options(parser)
     add_verifying_options(parser)
+    if "--rank relative" in " ".join(sys.argv).replace("=", " "):
+        parser.error("--rank relative is gone: lens.py --band-ghz and board.py design for a band")
     args = parser.parse_args()
 
     if (args.raw or args.unverified) and (needs_solver(args) or not args.out):
@@ -295,8 +304,6 @@ def options() -> Namespace:
         parser.error(f"{option} needs --out, and takes no --sweeps and no ranking")
     if (args.unit or args.params) and not args.sweeps:
         parser.error("--unit and --params are only for --sweeps; other lengths are in the stack's")
-    if args.rank == "relative" and not args.table:
-        parser.error("--rank relative needs --table")
     if args.table and not args.out:
         args.out = args.dir / ("lut.npz" if args.rank == "efficiency" else f"lut_{args.rank}.npz")
         earlier = files.stored_command(args.out)

@@ -2,11 +2,16 @@
 
     python fullwave.py --cells cells.csv --freq-ghz 19 20 21 --out solved.npz
     python fullwave.py --stack examples/slot.toml --theta-deg 45 --pol tm --refine --out solved.npz
+    python fullwave.py --cells cells.csv --supercell y --out solved.npz
 
 Writes w (cell, layer), freq_ghz (freq,) and, each (cell, freq): complex co-polar t and r,
 cross-polar t_cross and r_cross, and lobes, the share of the power that leaves in grating lobes.
 Time goes as exp(-iwt), t runs from face to face and r is referred to the incident face. Tables are
 cached in $METAMAMBA_CACHE, or else ~/.cache/metamamba.
+
+With --supercell the cells stand side by side and repeat. That adds order (order,) and, each
+(order, freq): t_order, r_order, t_cross_order and r_cross_order, whose squares are shares of the
+power. A delay that grows along the row sends the power into order +1.
 """
 
 if __name__ == "__main__":
@@ -25,12 +30,15 @@ from cell import Stack
 from common import cells, cli, responses
 from common.errors import BadInput
 from common.meta import ResponseMeta
+from common.phases import phase_deg
 from common.progress import LONG_SECONDS, duration
 from mom import check_copper, estimated_seconds, scatter, solve
 from mom.pattern import corner_contacts
 
 __all__ = ["scatter", "solve"]
 
+AXES = ("x", "y")
+MAX_SHOWN_ORDERS = 24  # over all frequencies
 MIN_T_FOR_PHASE = 0.5  # near a null the phase of t swings, and says nothing of the grid
 
 
@@ -72,6 +80,9 @@ def parse_args() -> Namespace:
         default=0,
         help="solve more finely, and estimate the error",
     )
+    parser.add_argument(
+        "--supercell", type=str.lower, choices=AXES, help="also solve the cells as a row along this"
+    )
     parser.add_out(".npz")
     parser.add_argument("--touchstone", metavar="FOLDER", help="also write one .s2p file per cell")
     return parser.parse_args()
@@ -98,6 +109,26 @@ def report_refinement(t: NDArray, t_coarser: NDArray) -> None:
     print("that is about the error of the coarser answer; the written one has less")
 
 
+def solve_row(
+    stack: Stack, w: NDArray, axis: str, freq_ghz: NDArray, settings: Settings
+) -> dict[str, NDArray]:
+    """The arrays that a supercell adds to the file. Its strongest orders are printed."""
+    from mom.array import supercell
+
+    orders = supercell.scatter(stack, w, AXES.index(axis), freq_ghz, **settings)
+    passed = abs(orders.t) ** 2 + abs(orders.t_cross) ** 2
+    reflected = abs(orders.r) ** 2 + abs(orders.r_cross) ** 2
+    strongest = np.argsort(-(passed + reflected), axis=None)[:MAX_SHOWN_ORDERS]
+    for n, f in zip(*np.unravel_index(np.sort(strongest), passed.shape), strict=True):
+        through = f"{passed[n, f]:.4f} passes at {phase_deg(orders.t[n, f]):.2f} deg"
+        powers = f"{through}, {reflected[n, f]:.4f} returns"
+        print(f"supercell, order {orders.order[n]:+d}, {freq_ghz[f]:g} GHz: {powers}")
+    if orders.lobes.any():
+        print(f"supercell: orders across the row carry up to {orders.lobes.max():.1%} of the power")
+    arrays = {f"{name}_order": array for name, array in orders._asdict().items() if name != "order"}
+    return {"order": orders.order, **arrays}
+
+
 def main() -> None:
     args = parse_args()
     stack = cell.load_stack(args.stack)
@@ -121,6 +152,7 @@ def main() -> None:
     if seconds > LONG_SECONDS:
         print(f"this will take about {duration(seconds)} on one core", flush=True)
 
+    of_row = solve_row(stack, w, args.supercell, freq_ghz, settings) if args.supercell else {}
     result = scatter(stack, w, freq_ghz, **settings)
     meta: ResponseMeta = {**outputs.origin, "source": "fullwave", **settings}
     data = responses.Response(stack, w, freq_ghz, result["t"], meta)
@@ -134,6 +166,7 @@ def main() -> None:
             t_cross=result["t_cross"],
             r_cross=result["r_cross"],
             lobes=result["lobes"],
+            **of_row,
         )
 
     if args.refine:

@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 
 import mom
-from common import tables
+from common import phases, tables
 from common.responses import Response
-from design.band_table import mean_field, relative_error_deg
+from design.band_table import mean_field
 
 
 def section(lut: Response) -> str:
@@ -15,7 +15,7 @@ def section(lut: Response) -> str:
     for theta_deg, pol in product((15, 30, 45), ("te", "tm")):
         t, _ = mom.solve(lut.stack, lut.w, lut.freq_ghz, theta_deg, 0, pol)
         t2 = np.abs(t) ** 2
-        error_deg = relative_error_deg(t)
+        error_deg = phases.miss_deg(t / mean_field(t), phases.TABLE_DEG[:, None])
         rms_deg = np.sqrt(np.mean(error_deg**2))
         efficiency = abs(mean_field(t)[0]) ** 2
         rows.append([theta_deg, pol, t2.mean(), t2.min(), rms_deg, error_deg.max(), efficiency])

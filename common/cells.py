@@ -90,6 +90,11 @@ def read(path: File, stack: Stack, is_named: bool = True) -> NDArray:
         names = [name.lower() for name in stack.names]
         header, rows = tables.read(path, set(names).issubset, f"the columns {', '.join(names)}")
         return check(path, stack, tables.columns(path, header, rows, names))
+    return read_columns(path, stack, is_named)
+
+
+def read_columns(path: File, stack: Stack, is_named: bool = True) -> NDArray:
+    """The cells in the columns w1..wN of a CSV file."""
     header, rows = tables.read(path, lambda names: "w1" in names, f"the columns w1..w{stack.depth}")
     legs = {name for name in header if re.fullmatch(r"w\d{1,9}", name)}
     found = sorted(legs, key=lambda name: int(name[1:]))

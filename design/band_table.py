@@ -1,85 +1,128 @@
-"""A table whose rows keep their relative phases over a band. A common drift harms no lens."""
+"""A table whose rows keep their relative phases over several cases: frequencies, or tolerances.
 
+A shift that is common to all cells harms no lens. So each case has a free shift, and a cell's merit
+is the least field that it adds in phase with its row, over the cases.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from common import phases
-from common.phases import TABLE_DEG
-from design.polish import Polish
-from design.rankings import Ranking
+import mom
+from cell import Stack
+from common import cells, phases
+from design import search
 from design.search import Found, Grades
-from design.verifier import Verifier
+from design.tolerances import Deviation, as_made
 
-DELAY_FACTORS = np.linspace(0.6, 1.4, 17)  # the common curves that are tried, against the present
-OUT_OF_ROW_PENALTY = 10  # more than any difference of merit
+Labels = Callable[[NDArray], NDArray]  # w (cell, layer) -> t (cell, case)
+
+SHIFT_FACTORS = np.linspace(0.4, 1.6, 13)  # on the cells' mean shifts, tried together
+SHIFT_STEPS_RAD = np.radians([0, -12, -6, -3, 3, 6, 12])  # and then added to one case at a time
+CONTENDERS = 3000  # cells that the shifts are tried on
+STAGES = 3  # of the search, between which the shifts are chosen anew
+KEEP = 60  # cells of each row
+PLAIN_SHARE = 0.3  # of the solves, for finding efficient cells in the first case alone
+
+
+class Case(NamedTuple):
+    freq_ghz: float
+    deviation: Deviation = Deviation()
+
+
+class Candidates(NamedTuple):
+    w: NDArray  # (cell, layer)
+    t: NDArray  # (cell, case)
+    shifts_rad: NDArray  # (case,)
+
+    def merits(self, rows: int) -> NDArray:
+        """(row, cell), for rows evenly spaced in phase."""
+        targets = np.exp(-2j * np.pi * np.arange(rows) / rows)
+        shifted = self.t * np.exp(-1j * self.shifts_rad)
+        by_case = [np.outer(targets, t).real for t in shifted.T]
+        return np.min(by_case, axis=0)
+
+    def table(self, rows: int = phases.SECTORS) -> Found:
+        best = self.merits(rows).argmax(axis=1)
+        return Found(self.w[best], self.t[best])
 
 
 def mean_field(t: NDArray) -> NDArray:
-    """What a lens of the table t (row, freq) radiates (freq,): each row less its target phase."""
-    return (t * np.exp(-1j * np.radians(TABLE_DEG))[:, None]).mean(axis=0)
+    """What a lens of the table t (row, ...) radiates (...): each row less its target phase."""
+    return np.tensordot(np.exp(-2j * np.pi * np.arange(len(t)) / len(t)), t, axes=1) / len(t)
 
 
-def relative_error_deg(t: NDArray) -> NDArray:
-    """How far (row, freq) the rows of a table lie from their targets, less the common drift."""
-    return phases.miss_deg(t / mean_field(t), TABLE_DEG[:, None])
+def loss_db(t: NDArray) -> NDArray:
+    """Of that field."""
+    return -20 * np.log10(np.maximum(abs(mean_field(t)), 1e-10))
 
 
-def along_curve(curve: NDArray, centre: int, t: NDArray) -> Grades:
-    """Cells t (cell, freq) by row, at their worst frequency against the phase curve (freq,)."""
-    row = phases.sector(t[:, centre])
-    field = t * np.exp(-1j * (np.radians(TABLE_DEG[row, None]) + curve))
-    # The real part adds to the beam. The rest goes into side lobes, so it costs extra.
-    return Grades(row, (field.real - field.imag**2).min(axis=1))
-
-
-def best_rows(curve: NDArray, centre: int, t: NDArray) -> NDArray:
-    """The index (row,) of each row's best cell, or of the nearest if none falls in that row."""
-    grades = along_curve(curve, centre, t)
-    in_row = grades.group == np.arange(len(TABLE_DEG))[:, None]
-    as_stand_in = phases.merit(t[:, centre], TABLE_DEG[:, None]) - OUT_OF_ROW_PENALTY
-    return np.where(in_row, grades.merit, as_stand_in).argmax(axis=1)
-
-
-def retuned(curve: NDArray, centre: int, t: NDArray) -> NDArray:
-    """Of this curve and others with less and more delay, the one that the cells follow best."""
-
-    def mean_merit(curve: NDArray) -> float:
-        return along_curve(curve, centre, t[best_rows(curve, centre, t)]).merit.mean()
-
-    return max((curve * factor for factor in DELAY_FACTORS), key=mean_merit)
-
-
-def summary(name: str, t: NDArray, band_ghz: NDArray) -> str:
-    error_deg = relative_error_deg(t)
-    rms_deg = np.sqrt(np.mean(error_deg**2, axis=0))
-    return (
-        f"{name}, at its worst over {band_ghz[0]:g} to {band_ghz[-1]:g} GHz: "
-        f"relative phase off by {rms_deg.max():.1f} deg rms and {error_deg.max():.1f} at most, "
-        f"least |T|^2 {np.abs(t).min() ** 2:.3f}, "
-        f"lens efficiency {np.abs(mean_field(t)).min() ** 2:.3f}"
+def labels_of(stack: Stack, cases: Sequence[Case], w: NDArray) -> NDArray:
+    """t (cell, case) by the full-wave solver."""
+    return np.hstack(
+        [mom.solve(*as_made(stack, w, deviation), [freq_ghz]).t for freq_ghz, deviation in cases]
     )
 
 
-def band_table(verifier: Verifier, pool: Found, ranking: Ranking, polish: Polish) -> Found:
-    """From verified cells, the table that best follows one phase curve. Prints what that gained."""
-    band_ghz = ranking.band_ghz
-    centre = ranking.centre
-    single_w = pool.w[phases.merit(pool.t, TABLE_DEG[:, None]).argmax(axis=1)]
-    single_t = verifier.spectra(single_w, band_ghz)
-    curve = np.unwrap(np.angle(mean_field(single_t)))
-    curve -= curve[centre]
+def by_row(shifts_rad: NDArray, rows: int, t: NDArray) -> Grades:
+    """Each of the cells t (cell, case) competes for the row nearest to its mean phase."""
+    shifted = t * np.exp(-1j * shifts_rad)
+    row = phases.sector(shifted.sum(axis=1), rows)
+    in_phase = (shifted * np.exp(-2j * np.pi * row / rows)[:, None]).real
+    return Grades(row, in_phase.min(axis=1))
 
-    quick_spectra = partial(verifier.quick_spectra, band_ghz=band_ghz)
-    pool_t = quick_spectra(pool.w)
-    curve = retuned(curve, centre, pool_t)
-    grade = partial(along_curve, curve, centre)
-    labels = polish.labels * len(TABLE_DEG)
-    climbed = polish.climb(quick_spectra, verifier.stack, grade, labels, pool.w, pool_t)
-    w = climbed.w[best_rows(retuned(curve, centre, climbed.t), centre, climbed.t)]
 
-    t = verifier.spectra(w, band_ghz)
-    print(summary("single-frequency table", single_t, band_ghz))
-    print(summary("table for the band", t, band_ghz))
-    return Found(w, t[:, centre])
+def best_shifts(found: Found, rows: int, shifts_rad: NDArray | None) -> NDArray:
+    """The shifts (case,) that the cells follow best, from these or from the cells' own."""
+    least_field = abs(found.t).min(axis=1)
+    places = phases.ranks(phases.sector(found.t[:, 0], rows), least_field)
+    grades = (
+        places
+        if shifts_rad is None
+        else np.minimum(places, by_row(shifts_rad, rows, found.t).places())
+    )
+    w, t = found.subset(np.argsort(grades, kind="stable")[:CONTENDERS])
+
+    def merit(shifts_rad: NDArray) -> float:
+        return Candidates(w, t, shifts_rad).merits(rows).max(axis=1).mean()
+
+    if shifts_rad is None:
+        mean_rad = np.angle(t[:, 0].conj() @ t)
+        shifts_rad = max((factor * mean_rad for factor in SHIFT_FACTORS), key=merit)
+    for case in np.tile(np.eye(t.shape[1])[1:], (2, 1)):
+        shifts_rad = max((shifts_rad + step * case for step in SHIFT_STEPS_RAD), key=merit)
+    return shifts_rad
+
+
+def candidates(
+    stack: Stack,
+    cases: Sequence[Case],
+    seeds: NDArray,
+    solves: int,
+    rows: int,
+    rng: np.random.Generator,
+) -> Candidates:
+    """Good cells for every row, from the cells `seeds` and about so many solves."""
+    labels = partial(labels_of, stack, cases)
+    limits = np.tile(stack.etchable_legs[[0, -1]], (stack.depth, 1))
+    plain = int(PLAIN_SHARE * solves)
+    w = np.vstack([seeds[: plain // 4], cells.uniform(stack, plain // 4, rng)]).clip(*limits.T)
+
+    def first_case(w: NDArray) -> NDArray:
+        return labels_of(stack, cases[:1], w)[:, 0]
+
+    found = search.evolve(first_case, stack, w, plain // 2, rng, limits=limits)
+    each = (solves - plain) // len(cases) // (STAGES + 1)
+    w = found.w[np.argsort(search.by_degree(found.t).places(), kind="stable")[: max(each, rows)]]
+    found = Found(w, labels(w))
+    shifts_rad = best_shifts(found, rows, None)
+    for _ in range(STAGES):
+        grade = partial(by_row, shifts_rad, rows)
+        climbed = search.evolve(labels, stack, found.w, each, rng, grade, KEEP, limits, found.t)
+        both = climbed.joined(found)
+        found = both.subset(cells.distinct(both.w))
+        shifts_rad = best_shifts(found, rows, shifts_rad)
+    return Candidates(*found, shifts_rad)

@@ -11,7 +11,6 @@ from common import phases
 from common.designs import Designs, Targets
 from common.progress import track
 from design import rankings
-from design.band_table import band_table
 from design.polish import Polish, verify
 from design.rankings import Ranking
 from design.search import Found
@@ -78,11 +77,7 @@ def table(
 ) -> Table:
     """One design for each row. The rows search together: a cell may serve the next one better."""
     pool = verify(verifier, worth_verifying(ranked, ranking), targets.phase_deg, polish)
-    if ranking.name == "relative":
-        found = band_table(verifier, pool, ranking, polish)
-        designs = Designs(found.w, found.t, targets)
-    else:
-        designs = best(verifier, pool, targets, ranking, each=1)
+    designs = best(verifier, pool, targets, ranking, each=1)
     own_w = ranked[:, 0]
     own = Found(own_w, verifier.to_report(own_w, verifier.label(own_w)))
     # The pool keeps its labels, so that a lens takes no doubtful cell from it.

@@ -10,7 +10,7 @@ import cell
 import mom
 from cell import Stack
 from common.errors import BadInput
-from design.tolerances import Deviation, as_made
+from design.tolerances import Deviation, as_made, tolerances_of
 from design.verifier import Verifier
 
 Spectra = Callable[[NDArray, NDArray], NDArray]  # w (cell, layer), freq_ghz -> t (cell, freq)
@@ -24,14 +24,14 @@ GOES_BY = {
     "robust": ("spread_deg", -1),
 }
 # The default half width of the band, as a share of the design frequency, and its points.
-BANDS = {"bandwidth": (0.1, 41), "worst": (0.025, 11), "delay": (0.025, 11), "relative": (0.025, 5)}
+BANDS = {"bandwidth": (0.1, 41), "worst": (0.025, 11), "delay": (0.025, 11)}
 ETCH_MIL = 0.5
 EPS_PERCENT = 1.0
 EDGE_DB = 1.0  # of the bandwidth
 
 
 class Ranking(NamedTuple):
-    name: str  # "efficiency", "relative", or a key of GOES_BY
+    name: str  # "efficiency", or a key of GOES_BY
     band_ghz: NDArray  # (freq,), which includes the design frequency
     centre: int  # the index of that
     etch: float = 0.0  # +- on copper widths, in the stack's unit
@@ -68,10 +68,7 @@ def checked_ranking(
         if verifier.matched and not verifier.surrogate_covers(band_ghz):
             needs = f"{low:g} to {high:g} GHz in steps of 2%"
             raise BadInput(f"your solver's results do not cover {needs}")
-    assert stack.cross
-    etch = etch_mil * cell.MM_PER_UNIT["mil"] / stack.mm
-    if name == "robust" and etch >= min(stack.cross.trace, stack.cross.gap):
-        raise BadInput(f"--etch-mil {etch_mil:g} would remove the trace or close the gap")
+    etch = tolerances_of(stack, etch_mil, 0, 0).etch if name == "robust" else 0.0
     centre = int(np.abs(band_ghz - stack.freq_ghz).argmin())
     return Ranking(name, band_ghz, centre, etch, eps_percent / 100)
 

@@ -33,18 +33,16 @@ def verdict(stack: Stack, designs: Designs, columns: Columns, causes: list[str])
     for name, values in columns.items():
         if name.startswith("spread"):
             lines.append(f"{name}: median {np.median(values):.3g}, most {values.max():.3g}")
-    trace = stack.cross.trace
-    slivers = ((designs.w > 0) & (designs.w < trace)).any(axis=1).sum()
-    if slivers:
-        remedy = f"lens.py replaces those, and decode.py --leg-min {trace:g} avoids them"
-        lines.append(f"A leg is shorter than the trace in {slivers} of these cells: {remedy}.")
+    least, most = stack.etchable_legs[[0, -1]]
+    too_fine = ((designs.w > 0) & ((designs.w < least) | (designs.w > most))).any(axis=1).sum()
+    if too_fine:
+        rules = f"the board house's rules, which allow legs of {least:g} to {most:g}"
+        lines.append(f"{too_fine} of these cells break {rules}.")
     return lines + designs.not_found(causes)
 
 
 def assess(verifier: Verifier, designs: Designs, ranking: Ranking, best_t2: float) -> Report:
     """`best_t2` is the most that the stack reaches at any phase."""
-    if ranking.name == "relative":
-        best_t2 = 0  # a table for a band gives up efficiency on purpose
     causes = designs.causes_of_misses(best_t2)
     columns = designs.columns(verifier.stack)
     columns |= rankings.figures(ranking, verifier.stack, verifier.spectra, designs.w)

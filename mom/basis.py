@@ -102,9 +102,11 @@ def amounts_of(factor: NDArray, u: NDArray) -> NDArray:
     return linalg.solve_triangular(factor, u, trans="T", lower=True, check_finite=False)
 
 
-def krylov_basis(spec: SheetSpec, even: Currents, factor: NDArray, sources: NDArray) -> NDArray:
+def krylov_basis(
+    spec: SheetSpec, even: Currents, factor: NDArray, sources: NDArray, tolerance: float = TOLERANCE
+) -> NDArray:
     """Eq. 13: the basis (unknown, member) of the even currents."""
-    tolerance = TOLERANCE / REFINED_TOLERANCE**spec.refine
+    tolerance /= REFINED_TOLERANCE**spec.refine
     terms = [dominant(response(factor, sources), tolerance)]
     for _ in range(FREQUENCY_TERMS):
         currents = amounts_of(factor, terms[-1])
@@ -117,18 +119,23 @@ def krylov_basis(spec: SheetSpec, even: Currents, factor: NDArray, sources: NDAr
     return amounts_of(factor, dominant(np.hstack(terms), tolerance))
 
 
-def static_basis(spec: SheetSpec, factor: NDArray, sources: NDArray) -> NDArray:
+def static_basis(
+    spec: SheetSpec, factor: NDArray, sources: NDArray, tolerance: float = ODD_TOLERANCE
+) -> NDArray:
     """The first term of eq. 13 alone. Odd currents and dipoles are far below any resonance."""
-    tolerance = ODD_TOLERANCE / REFINED_TOLERANCE**spec.refine
+    tolerance /= REFINED_TOLERANCE**spec.refine
     return amounts_of(factor, dominant(response(factor, sources), tolerance))
 
 
-def odd_basis(spec: SheetSpec, unknowns: SymmetryClass, kernels: Kernels) -> NDArray:
+def odd_factor(spec: SheetSpec, unknowns: SymmetryClass) -> NDArray:
     vertical = unknowns.vertical
     inductance = spec.kappa**2 * vertical.inductance
-    factor = cholesky_factor(spec, unknowns.odd, vertical.operator, inductance)
+    return cholesky_factor(spec, unknowns.odd, vertical.operator, inductance)
+
+
+def odd_basis(spec: SheetSpec, unknowns: SymmetryClass, kernels: Kernels) -> NDArray:
     sources = current_sources(spec, unknowns.parity, unknowns.odd, kernels.moments[1])
-    return static_basis(spec, factor, sources)
+    return static_basis(spec, odd_factor(spec, unknowns), sources)
 
 
 def dipole_basis(spec: SheetSpec, unknowns: SymmetryClass, kernels: Kernels) -> NDArray:

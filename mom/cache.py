@@ -5,8 +5,10 @@ A key holds everything that its result depends on, so a cache changes only the t
 
 import functools
 import hashlib
+import inspect
 import json
 import os
+import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import astuple
@@ -15,13 +17,16 @@ from typing import TypeVar, cast
 
 import numpy as np
 from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from cell import Slab
 from common import files
 from common.errors import BadInput
+from common.progress import track
 from mom import table
 from mom.sheet import SheetSpec
 from mom.table import Table
+from mom.threads import in_threads
 
 MEMORY_BYTES = 2**30
 ENTRY_BYTES = 1000  # charged for a key and the bookkeeping
@@ -29,31 +34,37 @@ DISK_BYTES = 2**31
 PRUNE_EVERY = 128  # new tables, on average: listing the folder is slow
 
 Result = TypeVar("Result")
+Arrays = TypeVar("Arrays", bound=tuple[NDArray, ...])
+Key = TypeVar("Key", bound=Hashable)
 
 
 def size_of(result: object) -> int:
-    if isinstance(result, Table):
-        return ENTRY_BYTES + sum(array.nbytes for array in result)
-    if isinstance(result, np.ndarray):
-        return ENTRY_BYTES + result.nbytes
-    return ENTRY_BYTES
+    arrays = result if isinstance(result, tuple) else (result,)
+    return ENTRY_BYTES + sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
 
 
 # The solver's only state. Tables, sheet admittances and cascade states share its budget.
 memory: LRUCache[Hashable, object] = LRUCache(MEMORY_BYTES, getsizeof=size_of)
+lock = threading.Lock()
+
+
+def recall(key: Hashable) -> object:
+    """None if it is not in memory."""
+    with lock:
+        return memory.get(key)
 
 
 def remember(key: Hashable, result: object) -> None:
-    with suppress(ValueError):  # it is larger than the whole cache
+    with lock, suppress(ValueError):  # it is larger than the whole cache
         memory[key] = result
 
 
 def recall_or_compute(key: Hashable, compute: Callable[[], Result]) -> Result:
-    with suppress(KeyError):
-        return cast(Result, memory[key])
-    result = compute()
-    remember(key, result)
-    return result
+    result = recall(key)
+    if result is None:
+        result = compute()
+        remember(key, result)
+    return cast(Result, result)
 
 
 def alias(key: Hashable) -> Hashable:
@@ -63,20 +74,39 @@ def alias(key: Hashable) -> Hashable:
 
 def table_of(spec: SheetSpec, disk_cache: bool) -> Table:
     """The sheet's table: from memory, else from disk if that is allowed, else newly built."""
-    fetch = load_or_build if disk_cache else table.build
-    return recall_or_compute(("table", spec), lambda: fetch(spec))
+    if disk_cache:
+        return stored(Table, spec, table.build)
+    return recall_or_compute((Table, spec), lambda: table.build(spec))
 
 
-def load_or_build(spec: SheetSpec) -> Table:
-    path = folder() / f"{disk_key(spec)}.npz"
+def stored(kind: type[Arrays], key: Key, build: Callable[[Key], Arrays]) -> Arrays:
+    """build(key), a named tuple of arrays: from memory, else from disk, else newly built."""
+    return recall_or_compute((kind, key), lambda: load_or_build(kind, key, build))
+
+
+def all_stored(
+    kind: type[Arrays], keys: list[Key], build: Callable[[Key], Arrays], label: str
+) -> list[Arrays]:
+    """`stored` of many keys, on all cores."""
+    found = {key: recall((kind, key)) for key in keys}
+    missing = [key for key, result in found.items() if result is None]
+    built = in_threads(lambda key: load_or_build(kind, key, build), missing)
+    for key, result in zip(track(missing, label), built, strict=True):
+        found[key] = result
+        remember((kind, key), result)
+    return [cast(Arrays, found[key]) for key in keys]
+
+
+def load_or_build(kind: type[Arrays], key: Key, build: Callable[[Key], Arrays]) -> Arrays:
+    path = folder() / f"{disk_key(kind, key)}.npz"
+    names = list(kind.__annotations__)
     with suppress(BadInput, OSError):  # missing or damaged: the zip's checksums tell
-        arrays, _ = files.load_arrays(path, *Table._fields)
-        return Table(**arrays)
-    built = table.build(spec)
-    with suppress(
-        OSError
-    ):  # read-only, full, or being pruned by another process: only time is lost
-        files.save_arrays(path, {}, **built._asdict())
+        arrays, _ = files.load_arrays(path, *names)
+        return kind(*(arrays[name] for name in names))  # type: ignore[arg-type]
+    built = build(key)
+    # If the folder is read-only, full, or being pruned by another process, only time is lost.
+    with suppress(OSError):
+        files.save_arrays(path, {}, **dict(zip(names, built, strict=True)))
         if int(path.stem, base=16) % PRUNE_EVERY == 0:
             prune(path.parent)
     return built
@@ -88,17 +118,18 @@ def folder() -> Path:
 
 
 @functools.cache
-def source_digests() -> list[str]:
-    """Of every file of this package, so that no edit to the solver can meet a stale table."""
-    return [files.digest(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
+def source_digests(kind: type) -> list[str]:
+    """Of this package's files and the kind's, so that no edit to them can meet a stale table."""
+    folders = {Path(__file__).parent, Path(inspect.getfile(kind)).parent}
+    return sorted(files.digest(path) for folder in folders for path in folder.glob("*.py"))
 
 
-def disk_key(spec: SheetSpec) -> str:
+def disk_key(kind: type, key: object) -> str:
     def plain(value: Slab | np.number) -> object:
         """What JSON cannot write by itself."""
         return astuple(value) if isinstance(value, Slab) else value.tolist()
 
-    text = json.dumps([source_digests(), spec], default=plain)
+    text = json.dumps([kind.__name__, source_digests(kind), key], default=plain)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

@@ -5,9 +5,7 @@ outer two sheets of a side on two. Each is computed once, and remembered between
 """
 
 import functools
-import os
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,12 +20,12 @@ from mom.harmonics import Parity
 from mom.modes import Modes, Wave, basis_order, check_count, modes_of
 from mom.sheet import SheetSpec, spec_of
 from mom.stackup import stackup_of
+from mom.threads import in_threads
 
 SHARED_SHEETS = 2  # on each side: 81 leg lengths make 6,561 pairs, but too many triples to keep
 BATCH_ENTRIES = 2**15  # of the matrices in one batch: 0.5 MB, which a core keeps in its cache
 CHUNK_ENTRIES = 2**23  # of the distinct states in one chunk: 134 MB
 MAX_CHUNK_CELLS = 2**18
-MAX_THREADS = 8
 ALL = slice(None)
 
 
@@ -177,12 +175,7 @@ class Problem:
             return cascade.meet(top, y_middle.of(cells), bottom)
 
         batches = slices(len(lengths), max(1, BATCH_ENTRIES // len(self.carried.kt) ** 2))
-        if len(batches) == 1:
-            return solve_batch(batches[0])
-        # BLAS gives a small matrix to one core, so batches go side by side. The cache is not safe
-        # for threads, and they do not touch it.
-        with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool:
-            results = list(pool.map(solve_batch, batches))
+        results = list(in_threads(solve_batch, batches))
         return Outgoing(
             reflected=np.concatenate([result.reflected for result in results]),
             transmitted=np.concatenate([result.transmitted for result in results]),
@@ -195,7 +188,7 @@ class Problem:
             return Shared(side.start[None], np.zeros(cell_count, int))
         rows, index = distinct_rows(lengths)
         keys = [("state", self.key, side.name, *row) for row in rows.tolist()]
-        states = [cache.memory.get(key) for key in keys]
+        states = [cast(NDArray | None, cache.recall(key)) for key in keys]
         missing = [n for n, state in enumerate(states) if state is None]
         if missing:
             last = sheet_count - 1

@@ -1,6 +1,5 @@
 """From an incident plane wave to what leaves the stack: the solver's entry points."""
 
-import functools
 import math
 import warnings
 from dataclasses import replace
@@ -8,7 +7,6 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from threadpoolctl import ThreadpoolController
 
 from cell import Sheet, Stack, check_frequencies, check_stack, quantity
 from common import cells, responses
@@ -20,6 +18,7 @@ from mom.limits import Unchecked, caveats, check_copper
 from mom.modes import check_count, estimated_count, wave_of
 from mom.pattern import pattern
 from mom.problem import Excitation, Problem, slices
+from mom.threads import one_blas_thread
 
 MAX_LENGTHS = 20_000  # different ones in a call: each needs its own tables
 MAX_THETA_DEG = 89.9
@@ -129,12 +128,6 @@ def add_waves(
     total["lobes"][where] += (abs(waves.transmitted) ** 2 + abs(waves.reflected) ** 2) @ to_lobes
 
 
-@functools.cache
-def thread_pools() -> ThreadpoolController:
-    """Finding the libraries takes longer than solving a cell, so it is done once."""
-    return ThreadpoolController()
-
-
 def check_wave(theta_deg: float, phi_deg: float, pol: str, refine: int) -> None:
     quantity(float(theta_deg), "the call", "theta_deg", 0, MAX_THETA_DEG)
     quantity(float(phi_deg), "the call", "phi_deg", -360, 360)
@@ -187,8 +180,7 @@ def scatter(
     )
     solves = len(w) * len(freq_ghz)
     bar = Progress("full wave", solves)
-    # The matrices are small, and on them numpy's and scipy's own threads only hinder each other.
-    with bar, thread_pools().limit(limits=1, user_api="blas"):
+    with bar, one_blas_thread():
         # The highest frequency goes first: if any is refused, it is that one.
         for f in np.argsort(freq_ghz)[::-1].tolist():
             wave = wave_of(stack, float(freq_ghz[f]), incidence.sines, refine)

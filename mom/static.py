@@ -36,11 +36,16 @@ CURRENT_TERMS = 5
 INDUCTANCE, DIELECTRIC_LOSS, EVEN_SURFACE, ODD_SURFACE, RESISTANCE = range(CURRENT_TERMS)
 
 
+class Gaussians(NamedTuple):
+    widths: NDArray  # (gaussian,): w_j of eq. 10
+    weights: NDArray  # (kernel, gaussian, profile, profile): c_j
+
+
 class Kernels(NamedTuple):
     """The kernels of a sheet, in the forms that its matrices are made from."""
 
-    widths: NDArray  # (gaussian,): w_j of eq. 10
-    weights: NDArray  # (kernel, gaussian, profile, profile): c_j
+    widths: NDArray  # as in Gaussians
+    weights: NDArray
     # (kernel, harmonic, profile, profile): added at the low harmonics, this takes out the fit's
     # error, and all that eq. 6 will put back exactly for each wave.
     corrections: NDArray
@@ -115,13 +120,12 @@ def gaussians(k: NDArray, widths: NDArray) -> NDArray:
     return np.exp(-(np.outer(k, widths) ** 2))
 
 
-def fit_gaussians(spec: SheetSpec, widths: NDArray, k_end: float) -> NDArray:
-    """The weights (kernel, gaussian, profile, profile) of eq. 10.
-
-    The fit need only be true for high harmonics: at the low ones it is taken out again.
-    """
+def fit_gaussians(spec: SheetSpec, widest: float, k_start: float, k_end: float) -> Gaussians:
+    """Eq. 10. The fit need only be true for high harmonics: at low ones it is taken out again."""
     k1 = spec.k1
-    k = np.geomspace(FIT_FROM * k1, FIT_TO * k_end, FIT_POINTS)
+    steps = np.arange(math.log(widest * k_end / NARROWEST, WIDTH_RATIO))
+    widths = widest / WIDTH_RATIO**steps
+    k = np.geomspace(k_start, FIT_TO * k_end, FIT_POINTS)
     # k itself for high harmonics, but never 0, where the kernels have poles.
     k_soft = np.hypot(k, k1 * np.exp(-((k / k1) ** 2)))
     wanted = kernels(spec.medium, k_soft)
@@ -130,7 +134,8 @@ def fit_gaussians(spec: SheetSpec, widths: NDArray, k_end: float) -> NDArray:
     targets = rearrange(wanted, "kernel k p q -> k (kernel p q)") * k_soft[:, None]
     weights = np.linalg.lstsq(design, targets)[0]
     profiles = wanted.shape[-1]
-    return rearrange(weights, "j (kernel p q) -> kernel j p q", p=profiles, q=profiles)
+    by_kernel = rearrange(weights, "j (kernel p q) -> kernel j p q", p=profiles, q=profiles)
+    return Gaussians(widths, by_kernel)
 
 
 def kernels_of(spec: SheetSpec, k_end: float) -> Kernels:
@@ -140,9 +145,7 @@ def kernels_of(spec: SheetSpec, k_end: float) -> Kernels:
 
 @functools.lru_cache(maxsize=16)
 def kernels_without_pattern(spec: SheetSpec, k_end: float) -> Kernels:
-    steps = np.arange(math.log(WIDEST / NARROWEST * k_end / spec.k1, WIDTH_RATIO))
-    widths = WIDEST / spec.k1 / WIDTH_RATIO**steps
-    weights = fit_gaussians(spec, widths, k_end)
+    widths, weights = fit_gaussians(spec, WIDEST / spec.k1, FIT_FROM * spec.k1, k_end)
 
     harmonics = spec.harmonics()
     k = np.maximum(harmonics.kt, NEARLY_ZERO_K * spec.k1)

@@ -8,9 +8,9 @@ from graphlib import TopologicalSorter
 from conftest import ROOT
 
 STEPS = ["layers_sa", "surrogate", "generator", "select", "finetune", "decode", "eval", "pipeline"]
-COMMANDS = {*STEPS, "fullwave", "ingest", "lens", "vae", "bench"}
+COMMANDS = {*STEPS, "fullwave", "ingest", "board", "lens", "vae", "bench"}
 BASE = {"common", "cell", "mamba", "train", "kernels"}
-FOLDERS = {marker.parent.name for marker in ROOT.glob("*/__init__.py")}
+FOLDERS = {marker.parent.name for marker in ROOT.glob("*/__init__.py")} | {"mom/array"}
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for folder in [".", *FOLDERS]

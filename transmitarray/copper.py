@@ -49,8 +49,8 @@ def cross(stack: Stack, leg: float) -> NDArray:
 
 def cross_sheet(layout: Layout, legs: NDArray) -> Loops:
     """The outline of a sheet of crosses with the leg lengths legs (site,)."""
-    crosses = {leg: cross(layout.stack, leg) for leg in np.unique(legs)}
-    return [crosses[leg] + centre for leg, centre in zip(legs, layout.xy_mm, strict=True)]
+    crosses = {leg: cross(layout.stack, leg) for leg in np.unique(legs).tolist()}
+    return [crosses[leg] + centre for leg, centre in zip(legs.tolist(), layout.xy_mm, strict=True)]
 
 
 def join(stack: Stack, loops: Loops, places: NDArray) -> Loops:

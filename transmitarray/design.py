@@ -1,57 +1,154 @@
-"""The design of a lens: a cell for each site, and the beam to expect."""
+"""The design of a lens: a table of like neighbours, a cell for each site, and optimisation."""
 
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from transmitarray import choice, optics, pattern, periodic
+import mom
+from common.errors import BadInput
+from design import band_table, likeness
+from design.band_table import Case
+from design.search import Found
+from transmitarray import choice, ideal, optics, optimise, spillover, supercells, whole
+from transmitarray.assessment import Demands, band_points
 from transmitarray.choice import Lut
-from transmitarray.clearance import Widths
-from transmitarray.optics import Lens
-from transmitarray.pattern import Prediction
+from transmitarray.feed import POLARISATIONS
+from transmitarray.layout import Mirrors
+from transmitarray.optics import Condition, Lens, gain_db
+from transmitarray.optimise import Budget, Part, Problem
 
-BAND_PERCENT = np.array([0, -5, -3, -2, -1, 1, 2, 3, 5])  # the design frequency comes first
+MAX_OPTIMISED_CROSSES = 5000  # that are no mirror image; a larger lens has its table optimised
+WINDOWS = 8  # along each axis, in which that is done
+BAND_STEP = 0.07  # of the frequency, at most, between the frequencies that are designed for
+SEARCH_SECONDS = 8  # of a core, for the table's cells
+MAX_TABLE_LOSS_DB = 4.5  # against perfect cells; a table of two phases loses 3.9
 
 
 class Design(NamedTuple):
-    lens: Lens
     w: NDArray  # (site, layer)
-    prediction: Prediction
-    oblique_cost_db: float  # against cells that respond at every angle as at normal incidence
-    cells_replaced: int
-    fabrication_cost_db: float  # of replacing them, at normal incidence
-
-    def figures(self) -> dict[str, float]:
-        """All that is printed, and kept in lens.json."""
-        return self.prediction.figures | {
-            "q": self.lens.feed.q,
-            "rim_deg": np.degrees(optics.incidence_rad(self.lens).max()),
-            "oblique_cost_db": self.oblique_cost_db,
-            "cells_replaced": self.cells_replaced,
-            "fabrication_cost_db": self.fabrication_cost_db,
-        }
+    figures: dict[str, float]  # of the way there
 
 
-def design_lens(lens: Lens, lut: Lut, limits: Widths) -> Design:
-    """Fill the lens with those cells that keep to the board house's limits and give most gain."""
-    optics.check(lens)
-    cells, replaced = choice.etchable(lut, limits)
-    freq_ghz = lut.freq_ghz * (1 + BAND_PERCENT / 100)
-    response = periodic.oblique_response(lens, cells, freq_ghz)
-    paths = optics.paths(lens, lut.freq_ghz)[:, None]  # (site, 1)
-    best = choice.choose(paths * response.of_every_cell())
+def check_table(lens: Lens, lut: Lut, condition: Condition) -> None:
+    """Refuse a table whose cells lack the phases that this lens needs, or pass too little."""
+    paths = optics.paths(lens, condition.freq_ghz)
+    t = ideal.transmission(lens, lut.w, condition)
+    loss_db = gain_db(abs(paths)) - choice.choose(np.outer(paths, t)).gain_db
+    if loss_db > MAX_TABLE_LOSS_DB:
+        cause = f"its {len(t)} cells lose {loss_db:.1f} dB in this lens, over {MAX_TABLE_LOSS_DB}"
+        raise BadInput(
+            f"{lut.path}: {cause}; they lack phases or pass too little, and board.py finds a stack"
+        )
 
-    prediction = pattern.predict(lens, freq_ghz, response.of_chosen(best.chosen))
 
-    # Two baselines at normal incidence tell where gain was lost.
-    whole_lut_db = choice.choose(paths * lut.cells.t).gain_db
-    etchable_db = choice.choose(paths * cells.t).gain_db
-    return Design(
-        lens=lens,
-        w=cells.w[best.chosen],
-        prediction=prediction,
-        oblique_cost_db=etchable_db - best.gain_db,
-        cells_replaced=replaced,
-        fabrication_cost_db=whole_lut_db - etchable_db,
+def cases_of(lens: Lens, demands: Demands) -> list[Case]:
+    """The frequencies and boards that the lens is designed for."""
+    design_ghz = lens.layout.stack.freq_ghz
+    freq_ghz = band_points(demands.band_ghz, BAND_STEP) if demands.band_ghz else [design_ghz]
+    boards = (
+        demands.tolerances.likely_ends(demands.nominal) if demands.tolerances else [demands.nominal]
     )
+    return [Case(*pair) for pair in product(freq_ghz, boards)]
+
+
+def conditions_of(lens: Lens, cases: list[Case]) -> list[Condition]:
+    return [Condition(*case, jones) for case in cases for jones in POLARISATIONS[lens.pol]]
+
+
+def first_table(lens: Lens, lut: Lut, cases: list[Case], middle: Case, seed: int) -> Found:
+    """Like neighbours that keep their phases in all cases, with their t in the `middle` one."""
+    stack = lens.layout.stack
+    rng = np.random.default_rng(seed)
+    seeds = np.vstack([lut.w, rng.permutation(lut.pool_w)])
+    solves = mom.affordable(stack, SEARCH_SECONDS)
+    all_cases = list(dict.fromkeys([middle, *cases]))
+    found = band_table.candidates(stack, all_cases, seeds, solves, likeness.ROWS, rng)
+    w, t = likeness.like_table(stack, found)
+    return Found(w, t[:, 0])
+
+
+def rim_correction(lens: Lens, condition: Condition) -> complex:
+    """A real board ends, and the solver's does not. The design aims halfway between the two."""
+    through_board, through_air = spillover.spillover_of(lens, condition)
+    return (through_air - through_board) / 2
+
+
+def rows_for(lens: Lens, t: NDArray, condition: Condition, mirrors: Mirrors) -> NDArray:
+    """Each site's row (site,) of a table with t (row,). Mirror images take the same."""
+    layout = lens.layout
+    incident, radiated = supercells.fields_of(lens, condition)
+    beyond = sum(spillover.spillover_of(lens, condition)) / 2
+    chosen = choice.choose(np.outer(incident * radiated, t), beyond).chosen
+    return chosen[layout.is_listed(mirrors)][layout.originals(mirrors)]
+
+
+def whole_parts(lens: Lens, conditions: list[Condition], mirrors: Mirrors) -> list[Part]:
+    rows = np.arange(lens.layout.is_listed(mirrors).sum())
+    parts = []
+    for case, condition in enumerate(conditions):
+        first, *others = whole.paths_of(lens, condition, mirrors)
+        first = first._replace(direct=first.direct + rim_correction(lens, condition))
+        parts += [Part(case, path, condition.deviation, rows) for path in (first, *others)]
+    return parts
+
+
+def window_parts(
+    lens: Lens, conditions: list[Condition], mirrors: Mirrors, rows: NDArray
+) -> list[Part]:
+    parts = []
+    for case, condition in enumerate(conditions):
+        coupling = whole.coupling_for(lens, condition)
+        incident, radiated = supercells.fields_of(lens, condition)
+        for window in supercells.windows_of(lens, mirrors, WINDOWS):
+            for linear, share in zip(whole.PARITIES, condition.jones, strict=True):
+                if share:
+                    # The windows along either axis stand for the listed sites, and so for the lens.
+                    weight = abs(share) ** 2 * window.weight * 2 ** (sum(mirrors) - 1)
+                    fields = supercells.Fields(weight * incident, radiated)
+                    path, _ = supercells.path_of(coupling, window, fields, linear)
+                    parts.append(Part(case, path, condition.deviation, rows[window.sites]))
+    return parts
+
+
+def from_table(lens: Lens, lut: Lut, demands: Demands) -> Design:
+    """The table's own cells, each where it adds most by local periodicity."""
+    condition = Condition(lens.layout.stack.freq_ghz, demands.nominal, POLARISATIONS[lens.pol][0])
+    check_table(lens, lut, condition)
+    w, replaced = choice.etchable(lut, partial(ideal.transmission, lens, condition=condition))
+    t = ideal.transmission(lens, w, condition)
+    chosen = choice.choose(np.outer(optics.paths(lens, condition.freq_ghz), t)).chosen
+    mirrors = lens.beam.mirrors
+    chosen = chosen[lens.layout.is_listed(mirrors)][lens.layout.originals(mirrors)]
+    return Design(w[chosen], {"cells_replaced": replaced})
+
+
+def with_neighbours(lens: Lens, lut: Lut, demands: Demands, budget: Budget, seed: int) -> Design:
+    """Cells chosen for their likeness, and then optimised by full wave."""
+    layout = lens.layout
+    stack = layout.stack
+    mirrors = lens.beam.mirrors
+    middle_ghz = float(np.mean(demands.band_ghz or stack.freq_ghz))
+    middle = Condition(middle_ghz, demands.nominal, POLARISATIONS[lens.pol][0])
+    check_table(lens, lut, middle._replace(freq_ghz=stack.freq_ghz))
+    cases = cases_of(lens, demands)
+    table = first_table(lens, lut, cases, Case(middle_ghz, demands.nominal), seed)
+    rows = rows_for(lens, table.t, middle, mirrors)
+
+    is_listed = layout.is_listed(mirrors)
+    crosses = is_listed.sum() * stack.depth
+    conditions = conditions_of(lens, cases)
+    if crosses <= MAX_OPTIMISED_CROSSES and whole.fits(lens, mirrors):
+        start = table.w[rows[is_listed]]
+        rows = layout.originals(mirrors)
+        parts = partial(whole_parts, lens, conditions, mirrors)
+        threads = whole.threads_for(crosses)
+    else:
+        start = table.w
+        parts = partial(window_parts, lens, conditions, mirrors, rows)
+        threads = whole.threads_for(0)
+    state = optimise.run(lambda: Problem(stack, parts(), threads), start, budget)
+    figures = {"steps": state.steps, "optimised_by_db": state.best_db - state.first_db}
+    return Design(state.best_w[rows], figures if state.steps else {})

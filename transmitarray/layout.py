@@ -16,6 +16,8 @@ FIT_SLACK = 1e-6  # of a period, so that an aperture of exactly n periods holds 
 CIRCLE_CORNERS = 720  # a round board's edge then strays from its circle by 1e-5 of the radius
 SQUARE = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])  # anticlockwise
 
+Mirrors = tuple[bool, bool]  # whether x -> -x and y -> -y leave a lens as it is
+
 
 class Aperture(NamedTuple):
     x_mm: float
@@ -67,6 +69,26 @@ class Layout:
     def cells_mm2(self) -> float:
         """The area of all cells together, which is no more than the aperture's."""
         return len(self.places) * self.cell_mm2
+
+    def is_listed(self, mirrors: Mirrors) -> NDArray:
+        """bool (site,): those that are no mirror image of another."""
+        return ((self.places >= 0) | ~np.array(mirrors)).all(axis=1)
+
+    def site_at(self, places: NDArray) -> NDArray:
+        """The index (place,) of the site at each of the places (place, 2), or -1."""
+        number = {place: n for n, place in enumerate(map(tuple, self.places.tolist()))}
+        return np.array([number.get(place, -1) for place in map(tuple, places.tolist())])
+
+    def originals(self, mirrors: Mirrors) -> NDArray:
+        """(site,): of which of the listed sites each is an image."""
+        site = self.site_at(np.where(mirrors, abs(self.places), self.places))
+        return (np.cumsum(self.is_listed(mirrors)) - 1)[site]
+
+    def mirrors_of(self, w: NDArray) -> Mirrors:
+        """Those of the cells w (site, layer)."""
+        images = [self.site_at(self.places * flip) for flip in ((-1, 1), (1, -1))]
+        x, y = (bool((image >= 0).all() and (w[image] == w).all()) for image in images)
+        return x, y
 
 
 class Board(NamedTuple):

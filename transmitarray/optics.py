@@ -1,46 +1,50 @@
-"""The path of the wave: from the feed to each site, and from each site into the beam.
+"""The path of the wave by rays: from the feed to each site, and from each site into the beam.
 
 A lens whose sites transmit t (site,) has the gain |sum(incident * t * radiated)|^2.
 Time goes as exp(-iwt), so a path of length r gives exp(ikr).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cell import C_MM_GHZ
+from cell import C_MM_GHZ, check_passes
 from common.errors import BadInput
-from transmitarray.layout import Aperture, Layout, describe
+from design.tolerances import Deviation
+from transmitarray.feed import FAR_MM, Feed, Jones
+from transmitarray.layout import Layout, Mirrors, describe, period_mm
 
-FAR_MM = 1e9  # a plane wave comes from here, and the far field is taken here
 MAX_OFF_AXIS_DEG = 75  # for the beam, and for the rim as the feed or the focus sees it
-RIM_POWER_RATIO = 10  # 10 dB of edge taper: the usual balance of spillover against taper
-MAX_DEFAULT_Q = 100
 # The root of the share of the feed's power that the sites catch. It passes 1 only where the
 # sites sample the feed's beam too coarsely.
 MAX_CAUGHT_FIELD = 1.01
+ZERO_SINE = 1e-12
 NULL_FIELD = 1e-10  # so a perfect null reads -200 dB
-
-
-class Feed(NamedTuple):
-    """A source on the axis, with the field pattern cos^q and E along y."""
-
-    distance_mm: float  # from its phase centre to the incident face
-    q: float
-
-    @property
-    def is_plane_wave(self) -> bool:
-        return self.distance_mm >= FAR_MM
-
-
-PLANE_WAVE = Feed(distance_mm=FAR_MM, q=0)
 
 
 class Beam(NamedTuple):
     theta_deg: float = 0.0  # from the axis
     phi_deg: float = 0.0  # from x towards y
     focus_mm: float = FAR_MM  # from the centre of the far face, along the beam
+
+    @property
+    def mirrors(self) -> Mirrors:
+        """Those that the lens of this beam has."""
+        x, y, _ = observer_mm(self, 0, 0) / self.focus_mm
+        return bool(abs(x) < ZERO_SINE), bool(abs(y) < ZERO_SINE)
+
+
+class Condition(NamedTuple):
+    """What a lens is solved under."""
+
+    freq_ghz: float
+    deviation: Deviation
+    jones: Jones
+
+
+Beyond = Callable[[float, float], complex]  # what else arrives, so many degrees along and across
 
 
 class Lens(NamedTuple):
@@ -49,15 +53,7 @@ class Lens(NamedTuple):
     layout: Layout
     feed: Feed
     beam: Beam
-
-
-def default_q(aperture: Aperture, distance_mm: float) -> float:
-    """The q that puts the rim 10 dB down. A rectangle's rim counts as at sqrt(XY) / 2."""
-    tan_sq = aperture.size_mm.prod() / (2 * distance_mm) ** 2
-    # The field at the rim is cos^(q + 1), where one power is for the longer path. So the power
-    # there is lower by (1 + tan^2)^(q + 1).
-    q = np.log(RIM_POWER_RATIO) / np.log1p(tan_sq) - 1
-    return np.clip(q, 0, MAX_DEFAULT_Q)
+    pol: str = "y"  # a key of feed.POLARISATIONS
 
 
 def wavenumber(freq_ghz: float) -> float:
@@ -76,11 +72,11 @@ def incident(lens: Lens, freq_ghz: float) -> NDArray:
     """The wave (site,) at each site. Its square is the site's share of the source's power."""
     feed = lens.feed
     r_mm = np.hypot(lens.layout.radius_mm, feed.distance_mm)
-    delay = np.exp(1j * wavenumber(freq_ghz) * r_mm)
     if feed.is_plane_wave:
-        return np.sqrt(1 / len(r_mm)) * delay
+        return np.full(len(r_mm), len(r_mm) ** -0.5, complex)
+    delay = np.exp(1j * wavenumber(freq_ghz) * r_mm)
     cos_theta = feed.distance_mm / r_mm
-    directivity = 2 * (2 * feed.q + 1) * cos_theta ** (2 * feed.q)
+    directivity = feed.mean_directivity(cos_theta)
     solid_angle = lens.layout.cell_mm2 * cos_theta / r_mm**2
     return np.sqrt(directivity * solid_angle / (4 * np.pi)) * delay
 
@@ -112,7 +108,11 @@ def radiated(
     spread_mm = np.maximum(r_mm, np.sqrt(cell_mm2))
     cos_theta = abs(z) / spread_mm
     cell_gain = k**2 * cell_mm2 / np.pi * cos_theta
-    return np.sqrt(cell_gain) * lens.beam.focus_mm / spread_mm * np.exp(1j * k * r_mm)
+    # The path less the focus's distance, in a form that loses no digits to a far one
+    further_mm = (site_x * (site_x - 2 * x) + site_y * (site_y - 2 * y)) / (
+        r_mm + lens.beam.focus_mm
+    )
+    return -1j * np.sqrt(cell_gain) * lens.beam.focus_mm / spread_mm * np.exp(1j * k * further_mm)
 
 
 def paths(lens: Lens, freq_ghz: float) -> NDArray:
@@ -120,14 +120,28 @@ def paths(lens: Lens, freq_ghz: float) -> NDArray:
     return incident(lens, freq_ghz) * radiated(lens, freq_ghz)
 
 
-def gain_db(terms: NDArray) -> float:
+def gain_db(terms: NDArray | complex) -> float:
     """The gain from what each site adds (site,) to its root."""
-    return 20 * np.log10(max(abs(terms.sum()), NULL_FIELD))
+    return 20 * np.log10(max(abs(np.sum(terms)), NULL_FIELD))
 
 
-def check(lens: Lens) -> None:
-    """Refuse a feed or a focus that is too close for the sites."""
-    layout, feed, beam = lens
+def check_lobes(lens: Lens, freq_ghz: float) -> None:
+    """Refuse a period that sends a second beam, as strong as the first."""
+    stack = lens.layout.stack
+    sines = observer_mm(lens.beam, 0, 0)[:2] / lens.beam.focus_mm
+    steps = np.diag(C_MM_GHZ / freq_ghz / period_mm(stack))
+    if np.linalg.norm(abs(sines) - steps, axis=1).min() < 1:
+        beam = f"a beam at {lens.beam.theta_deg:g} degrees and {freq_ghz:g} GHz"
+        raise BadInput(
+            f"the period of {max(stack.period):g} {stack.unit} gives {beam} a grating lobe"
+        )
+
+
+def check(lens: Lens, highest_ghz: float) -> None:
+    """Refuse a lens that no cells on this lattice can make, or that no wave passes."""
+    layout, feed, beam, _ = lens
+    check_passes(layout.stack, "the stack")
+    check_lobes(lens, highest_ghz)
     focal_mm = min(feed.distance_mm, beam.focus_mm)
     rim_deg = np.degrees(np.arctan2(layout.radius_mm.max(), focal_mm))
     if rim_deg > MAX_OFF_AXIS_DEG:
@@ -135,4 +149,4 @@ def check(lens: Lens) -> None:
         raise BadInput(f"--focal-mm {focal_mm:g} {cause}")
     if np.linalg.norm(incident(lens, layout.stack.freq_ghz)) > MAX_CAUGHT_FIELD:
         cause = f"lights too small a spot for {describe(layout.stack, layout.aperture)}"
-        raise BadInput(f"--focal-mm {feed.distance_mm:g} with q = {feed.q:.3g} {cause}")
+        raise BadInput(f"--focal-mm {feed.distance_mm:g} with {feed.name} {cause}")
