@@ -5,7 +5,6 @@ For a user's own data the stack has no layers, and w holds the values of named p
 """
 
 import json
-import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -121,11 +120,11 @@ class Stack:
         return self.legs[(self.legs >= min_trace) & (between_tips >= min_gap)]
 
     @property
-    def spacing(self) -> float:
-        """The least distance between two sheets of copper."""
+    def spacings(self) -> NDArray:
+        """The distance from each sheet of copper to the next."""
         depths = np.cumsum([getattr(layer, "thickness", 0.0) for layer in self.layers])
         is_sheet = [isinstance(layer, Sheet) for layer in self.layers]
-        return np.diff(depths[is_sheet]).min(initial=math.inf)
+        return np.diff(depths[is_sheet])
 
     @property
     def names(self) -> list[str]:

@@ -125,7 +125,9 @@ def coupling(stack: Stack, freq_ghz: float) -> NDArray:
     grids = slabs_above[[isinstance(layer, Sheet) for layer in stack.layers]]  # their nodes
     faces = [0, -1]
 
-    highest_order = np.clip(np.round(0.5 * stack.period[0] / stack.spacing), 2, 100)
+    highest_order = np.clip(
+        np.round(0.5 * stack.period[0] / stack.spacings.min(initial=np.inf)), 2, 100
+    )
     orders = np.arange(highest_order + 1)
     copies = np.where(orders == 0, 1, 2)  # the orders p and -p are equal
     kz_air = K * np.sqrt(1 - (orders / d) ** 2 + 0j)

@@ -85,7 +85,7 @@ def prior_spread(stack: Stack) -> Tensor:
     falling = torch.arange(1, PAIR + 1) ** -PAIR_FALL
     pair = torch.outer(falling, falling).flatten()
     neighbour_alone = pair * (torch.arange(PAIR**2) < PAIR)  # constant in the layer's own leg
-    pair = pair * max(1, FAR_SPACING * stack.period[0] / stack.spacing)
+    pair = pair * max(1, FAR_SPACING * stack.period[0] / stack.spacings.min(initial=np.inf))
 
     spread = torch.zeros(len(Direction), OWN + 2 * PAIR**2)
     own, with_next, with_previous = spread.split([OWN, PAIR**2, PAIR**2], dim=1)  # views

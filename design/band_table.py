@@ -4,6 +4,7 @@ A shift that is common to all cells harms no lens. So each case has a free shift
 is the least field that it adds in phase with its row, over the cases.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -26,11 +27,13 @@ CONTENDERS = 3000  # cells that the shifts are tried on
 STAGES = 3  # of the search, between which the shifts are chosen anew
 KEEP = 60  # cells of each row
 PLAIN_SHARE = 0.3  # of the solves, for finding efficient cells in the first case alone
+BAND_STEP = 0.07  # of the frequency, at most, between those that are designed for
+NOMINAL = Deviation()
 
 
 class Case(NamedTuple):
     freq_ghz: float
-    deviation: Deviation = Deviation()
+    deviation: Deviation = NOMINAL
 
 
 class Candidates(NamedTuple):
@@ -48,6 +51,13 @@ class Candidates(NamedTuple):
     def table(self, rows: int = phases.SECTORS) -> Found:
         best = self.merits(rows).argmax(axis=1)
         return Found(self.w[best], self.t[best])
+
+
+def band_points(band_ghz: tuple[float, float], step: float = BAND_STEP) -> list[float]:
+    """Its ends, and enough between them that no step is over this share of the frequency."""
+    low, high = band_ghz
+    steps = math.ceil(math.log(high / low) / step - 1e-9)
+    return np.linspace(low, high, steps + 1).round(9).tolist()
 
 
 def mean_field(t: NDArray) -> NDArray:

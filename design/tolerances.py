@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cell import MM_PER_UNIT, Slab, Stack
 from common.errors import BadInput
 
-LIKELY_SHARE = 0.25  # of a laminate's tolerances, that a design allows for
+LIKELY_SHARE = 0.15  # of a laminate's tolerances, that a design allows for
 
 
 class Deviation(NamedTuple):

@@ -18,14 +18,18 @@ One sheet, for all frequencies and angles:
     rooftops    the unknowns and their static matrices, eq. 12
     basis       the few currents that are ever excited, eq. 13
     table       the matrices in that basis, eqs. 5 and 14
+    threads     small jobs on all cores
     cache       results kept in memory, and tables kept on disk
 The stack under one wave:
     modes       the Floquet modes, and which are carried from sheet to sheet, eqs. 17 and 18
     admittance  a sheet as a two-port, eqs. 15 and 16
+    pairs       two close sheets as one, eq. 21
+    sheets      those two-ports for any leg lengths
     cascade     the algebra of sheets in a row, eqs. 19 and 20
     problem     many cells at once, sharing what they have in common
     limits      the copper that is refused, or solved with a warning
     solver      from an incident wave to t and r
+The folder array/ builds supercells and whole lenses on these.
 
 Time goes as exp(-iwt). Lengths are in the stack's unit and wavenumbers in radians per that unit.
 Impedances are in units of eta0, and admittances of 1 / eta0.

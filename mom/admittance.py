@@ -5,6 +5,8 @@ the sheet's plane, and the currents that arrive there in the series modes. It gi
 of those currents and voltages falls on the way to the far side.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,6 +21,13 @@ from mom.table import Table
 SOLID_METAL_Z = -1e-7j  # a trace of inductance keeps the admittance of solid perfect metal finite
 # Eq. 5 takes V and I as the means of the two sides. This refers them to the near side.
 TO_NEAR_SIDE = np.array([[0, 0.5], [-0.5, 0]])
+
+
+class Sources(NamedTuple):
+    """Each (mode, i or v, member): the shunt currents and series voltages of eq. 5."""
+
+    made: NDArray
+    tests: NDArray
 
 
 def mode_impedances(medium: Medium, wave: Wave, modes: Modes) -> NDArray:
@@ -52,8 +61,7 @@ def along_modes(spectra: NDArray, modes: Modes) -> NDArray:
     return (modes.direction[..., None] * spectra[:, modes.harmonic]).sum(axis=0)
 
 
-def metal_two_port(spec: SheetSpec, table: Table, wave: Wave, modes: Modes, g: NDArray) -> NDArray:
-    """Eq. 15."""
+def sources_of(spec: SheetSpec, table: Table, wave: Wave, modes: Modes) -> Sources:
     # Eq. 5. A table that was built the other way up has its odd moments reversed.
     s = -1j * wave.k0
     sign = 1 if spec.medium.is_upright else -1
@@ -66,15 +74,27 @@ def metal_two_port(spec: SheetSpec, table: Table, wave: Wave, modes: Modes, g: N
     i = along_modes(table.spectra, modes)
     v = per_loop * loops + per_dipole * dipoles
     # Testing conjugates the spectra, but not the factors that the medium gives them.
-    i_test = i.conj().T
-    v_test = (per_loop * loops.conj() + per_dipole * dipoles.conj()).T
+    v_test = per_loop * loops.conj() + per_dipole * dipoles.conj()
+    return Sources(made=np.stack([i, v], axis=1), tests=np.stack([i.conj(), v_test], axis=1))
 
-    galerkin = static_matrix(spec, table, wave)
-    galerkin += i_test @ (g[:, 0, :1] * i + g[:, 0, 1:] * v)
-    galerkin += v_test @ (g[:, 1, :1] * i + g[:, 1, 1:] * v)
-    sources = np.vstack([i[: modes.carried], v[: modes.series]])
-    tests = np.hstack([i_test[:, : modes.carried], -v_test[:, : modes.series]])
-    return sources @ np.linalg.solve(galerkin, tests)
+
+def fields_of(sources: Sources, g: NDArray) -> NDArray:
+    """(mode, 2, member), through the modes' impedances g (mode, 2, 2)."""
+    return g[..., :1] * sources.made[:, None, 0] + g[..., 1:] * sources.made[:, None, 1]
+
+
+def reaction(sources: Sources, g: NDArray) -> NDArray:
+    """(member, member)"""
+    return np.tensordot(sources.tests, fields_of(sources, g), axes=([0, 1], [0, 1]))
+
+
+def metal_two_port(spec: SheetSpec, table: Table, wave: Wave, modes: Modes, g: NDArray) -> NDArray:
+    """Eq. 15."""
+    sources = sources_of(spec, table, wave, modes)
+    galerkin = static_matrix(spec, table, wave) + reaction(sources, g)
+    made = np.vstack([sources.made[: modes.carried, 0], sources.made[: modes.series, 1]])
+    tests = np.vstack([sources.tests[: modes.carried, 0], -sources.tests[: modes.series, 1]])
+    return made @ np.linalg.solve(galerkin, tests.T)
 
 
 def open_share(spec: SheetSpec) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from mom.harmonics import NO_MIRROR, ROUNDING, Parity
+from mom.harmonics import FINE_ORDER, NO_MIRROR, ROUNDING, Parity
 from mom.rooftops import Currents, SymmetryClass
 from mom.sheet import SheetSpec
 from mom.static import EVEN_SURFACE, INDUCTANCE, ODD_SURFACE, RESISTANCE, Kernels
@@ -24,6 +24,9 @@ ODD_TOLERANCE = 3e-2
 REFINED_TOLERANCE = 3  # each step of `refine` divides both by this
 # Sources are weighted by how strongly they occur, since TOLERANCE judges them all alike.
 SOURCE_NEPERS = 3  # harmonics arrive decayed: the highest one by this much
+FALLS_FROM = 2  # the order
+FALL_POWER = 2.5
+MOST_SOURCES = 200  # of more, so many random mixtures serve as well
 COUPLING_WEIGHT = 0.1  # under a tilted wave, one class drives the others only weakly
 
 
@@ -74,9 +77,16 @@ def harmonic_sources(spec: SheetSpec, parity: Parity, spectra: NDArray) -> NDArr
     drives = (height <= ROUNDING) & (n >= 0)
     if parity != (NO_MIRROR, NO_MIRROR):
         drives &= m >= 0
-    weighted = spectra[:, drives] * np.exp(-SOURCE_NEPERS * height[drives])
+    weights = np.exp(-SOURCE_NEPERS * height[drives])
+    if spec.order > FINE_ORDER:  # a close sheet's own spectrum falls too
+        weights *= np.hypot(1, harmonics.kt[drives] / (FALLS_FROM * spec.k1)) ** -FALL_POWER
+    weighted = spectra[:, drives] * weights
     sources = np.hstack([weighted.real, weighted.imag])
-    return sources[:, sources.any(axis=0)]
+    sources = sources[:, sources.any(axis=0)]
+    most = MOST_SOURCES * (1 + spec.refine)
+    if spec.order <= FINE_ORDER or sources.shape[1] <= most:
+        return sources
+    return sources @ np.random.default_rng(0).normal(0, most**-0.5, (sources.shape[1], most))
 
 
 def current_sources(

@@ -28,9 +28,9 @@ from mom.sheet import SheetSpec
 from mom.table import Table
 from mom.threads import in_threads
 
-MEMORY_BYTES = 2**30
+MEMORY_BYTES = 3 * 2**29
 ENTRY_BYTES = 1000  # charged for a key and the bookkeeping
-DISK_BYTES = 2**31
+DISK_BYTES = 2**32
 PRUNE_EVERY = 128  # new tables, on average: listing the folder is slow
 
 Result = TypeVar("Result")

@@ -76,6 +76,37 @@ class Medium(NamedTuple):
         return (self.copper.decay_between(kt) + reflected) / (2 * y[:, None, None])
 
 
+def plane_impedances(
+    groups: list[list[Slab]], kt: NDArray, tm: NDArray | bool, k0: float
+) -> NDArray:
+    """(k, plane, 2, plane, 2): eq. 6 between any two planes of a board in air.
+
+    `groups` are the slabs between each two planes, and the first and last planes are its faces.
+    """
+    air = lines.line(lines.AIR, kt, tm, k0).y
+    chains = [lines.chain(slabs, kt, tm, k0) for slabs in groups]
+    up = [air]
+    for a, b, c, d, _ in chains:
+        up.append((c + a * up[-1]) / (d + b * up[-1]))
+    down = [air]
+    passed: list[NDArray] = []  # the share of each plane's voltage that reaches the next
+    for a, b, c, d, scale in reversed(chains):
+        passed.insert(0, scale / (a + b * down[0]))
+        down.insert(0, (c + d * down[0]) / (a + b * down[0]))
+
+    one = np.ones_like(air)
+    g = np.zeros((len(kt), len(up), 2, len(up), 2), complex)
+    for source in range(len(up)):
+        voltage = np.column_stack([one, up[source]]) / (up[source] + down[source])[:, None]
+        for plane in range(source, len(up)):
+            if plane > source:
+                voltage = voltage * passed[plane - 1][:, None]
+            felt = np.column_stack([one, -down[plane]])
+            g[:, plane, :, source] = felt[:, :, None] * voltage[:, None]
+        g[:, source, :, source] /= 2  # on its own plane, the mean of both sides
+    return g + g.transpose(0, 3, 4, 1, 2)
+
+
 def unknowns_in_openings(stack: Stack, n: int, refine: int) -> bool:
     """Whether stack.sheets[n] is solved for the field in its openings, which is far cheaper.
 

@@ -15,6 +15,8 @@ ODD = -1
 NO_MIRROR = 0
 
 EXACT_ORDERS = 2  # harmonics up to this multiple of the basis's order get the exact eq. 6
+ALWAYS_STATIC = 18  # but from this order on, only those that couple two sheets do
+FINE_ORDER = 9  # beyond this, harmonics drive the basis only as far as the next sheet has them
 ROUNDING = 1 + 1e-9  # keeps the harmonics that lie exactly on a limit
 
 
@@ -41,7 +43,7 @@ def fundamental(period: Period) -> float:
 
 def exact_limit(period: Period, order: int) -> float:
     """The wavenumber beyond which harmonics are quasi-static."""
-    return EXACT_ORDERS * order * fundamental(period)
+    return min(EXACT_ORDERS * order, max(order + 1, ALWAYS_STATIC)) * fundamental(period)
 
 
 def low_harmonics(period: Period, parity: Parity, order: int) -> Harmonics:

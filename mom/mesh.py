@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mom.harmonics import FINE_ORDER
 from mom.pattern import RESOLUTION, Pattern, edges_across, narrowest_feature, pattern
 from mom.sheet import SheetSpec
 
@@ -28,6 +29,7 @@ LONGEST_DECAY = 0.3  # of the box, or of the length for each degree if that is l
 DEGREES_PER_PERIOD = 8  # of the polynomials, at least
 DEGREE_ROUNDING = 0.6
 DEGREES_PER_WAVE = 2  # at least, for the highest harmonic that drives the basis
+FINE_WAVE_SHARE = 0.3  # those beyond FINE_ORDER are weak, and count for this much
 
 # Intricate patterns, such as pixel masks, have h doubled until they fit a budget of charge
 # functions. The budget grows by half each time.
@@ -101,7 +103,8 @@ def boxes_along(shape: Pattern, axis: int, spacing: Spacing) -> list[Box]:
 
 def mesh_with(spec: SheetSpec, shape: Pattern, h: float, refine: int) -> Mesh:
     """The mesh with the shortest decay length h, after `refine` steps of refinement."""
-    degrees = max(DEGREES_PER_PERIOD * REFINED_DEGREES**refine, DEGREES_PER_WAVE * spec.order)
+    waves = min(spec.order, FINE_ORDER + FINE_WAVE_SHARE * (spec.order - FINE_ORDER))
+    degrees = max(DEGREES_PER_PERIOD * REFINED_DEGREES**refine, DEGREES_PER_WAVE * waves)
     spacing = Spacing(
         h=h / REFINED_H**refine,
         growth=GROWTH ** (REFINED_GROWTH_POWER**refine),

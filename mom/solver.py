@@ -30,6 +30,7 @@ FAST_MODES = 32
 MODES_EXPONENT = 2.8  # beyond that, nearly the cube of a dense solve
 FAST_DEPTH = 5  # the middle sheet and two shared ones on each side: one solve a cell
 SOLVES_PER_FURTHER_SHEET = 2
+PAIR_COST = 4  # with close sheets, every mode is a series mode
 SOLVES_PER_STATE = 4
 KINDS_OF_SHEET = 2  # on a face, and buried
 TABLE_SECONDS = 0.03  # for a board of FAST_TABLE_RATE cells a second or more
@@ -220,9 +221,11 @@ def cells_per_second(stack: Stack, freq_ghz: float, theta_deg: float = 0, refine
     wave = wave_of(stack, freq_ghz, incidence.sines, refine)
     parity = excitations(stack, incidence)[0].parity
     check_count(stack, wave, parity)
-    modes = estimated_count(stack.period, wave, parity)
+    modes = estimated_count(stack.period, wave.k_carried, parity)
     cost_per_solve = max(1, modes / FAST_MODES) ** MODES_EXPONENT
     solves_per_cell = 1 + SOLVES_PER_FURTHER_SHEET * max(0, stack.depth - FAST_DEPTH)
+    if wave.pairs:
+        solves_per_cell *= PAIR_COST
     return CELLS_PER_SECOND / cost_per_solve / solves_per_cell
 
 

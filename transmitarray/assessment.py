@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.progress import track
+from design.band_table import band_points
 from design.tolerances import Deviation, Tolerances
 from mom.array.solver import is_solvable
 from mom.threads import in_threads
@@ -39,14 +40,6 @@ class Assessment(NamedTuple):
     figures: dict[str, float]  # all that is printed, by its name in lens.json
     sweep: dict[float, float]  # the gain in dBi by frequency, rising
     corners: list[tuple[Deviation, float, float]]  # a board, a frequency and its gain
-
-
-def band_points(band_ghz: tuple[float, float], step: float) -> list[float]:
-    """Its ends, and enough between them that no step is over this share of the frequency."""
-    low, high = band_ghz
-    return (
-        np.linspace(low, high, math.ceil(math.log(high / low) / step - 1e-9) + 1).round(9).tolist()
-    )
 
 
 def method_for(lens: Lens, w: NDArray, is_quick: bool) -> str:

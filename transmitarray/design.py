@@ -13,7 +13,7 @@ from design import band_table, likeness
 from design.band_table import Case
 from design.search import Found
 from transmitarray import choice, ideal, optics, optimise, spillover, supercells, whole
-from transmitarray.assessment import Demands, band_points
+from transmitarray.assessment import Demands
 from transmitarray.choice import Lut
 from transmitarray.feed import POLARISATIONS
 from transmitarray.layout import Mirrors
@@ -22,8 +22,8 @@ from transmitarray.optimise import Budget, Part, Problem
 
 MAX_OPTIMISED_CROSSES = 5000  # that are no mirror image; a larger lens has its table optimised
 WINDOWS = 8  # along each axis, in which that is done
-BAND_STEP = 0.07  # of the frequency, at most, between the frequencies that are designed for
 SEARCH_SECONDS = 8  # of a core, for the table's cells
+RIMLESS_SHARE = 1 / 3
 MAX_TABLE_LOSS_DB = 4.5  # against perfect cells; a table of two phases loses 3.9
 
 
@@ -47,7 +47,7 @@ def check_table(lens: Lens, lut: Lut, condition: Condition) -> None:
 def cases_of(lens: Lens, demands: Demands) -> list[Case]:
     """The frequencies and boards that the lens is designed for."""
     design_ghz = lens.layout.stack.freq_ghz
-    freq_ghz = band_points(demands.band_ghz, BAND_STEP) if demands.band_ghz else [design_ghz]
+    freq_ghz = band_table.band_points(demands.band_ghz) if demands.band_ghz else [design_ghz]
     boards = (
         demands.tolerances.likely_ends(demands.nominal) if demands.tolerances else [demands.nominal]
     )
@@ -71,16 +71,16 @@ def first_table(lens: Lens, lut: Lut, cases: list[Case], middle: Case, seed: int
 
 
 def rim_correction(lens: Lens, condition: Condition) -> complex:
-    """A real board ends, and the solver's does not. The design aims halfway between the two."""
+    """A real board ends, and the solver's does not. The design aims between the two."""
     through_board, through_air = spillover.spillover_of(lens, condition)
-    return (through_air - through_board) / 2
+    return RIMLESS_SHARE * (through_air - through_board)
 
 
 def rows_for(lens: Lens, t: NDArray, condition: Condition, mirrors: Mirrors) -> NDArray:
     """Each site's row (site,) of a table with t (row,). Mirror images take the same."""
     layout = lens.layout
     incident, radiated = supercells.fields_of(lens, condition)
-    beyond = sum(spillover.spillover_of(lens, condition)) / 2
+    beyond = spillover.spillover_of(lens, condition).through_board + rim_correction(lens, condition)
     chosen = choice.choose(np.outer(incident * radiated, t), beyond).chosen
     return chosen[layout.is_listed(mirrors)][layout.originals(mirrors)]
 

@@ -25,9 +25,9 @@ from transmitarray import whole
 
 STEPS = 20  # unless a time is asked for
 MOST_MINUTES = 9  # likewise
-TOLERANCE = 0.05  # of the solves: the two together give the gain to about 0.01 dB
+TOLERANCE = 0.08  # of the solves: the two together give the gain to about 0.01 dB
 SOFTNESS_DB = 0.3  # cases this near the least count nearly as much
-RATE = 0.03  # the longest step, as a share of a leg
+RATE = 0.025  # the longest step, as a share of a leg
 SHORT_LEG = 0.27  # of the longest: added to a leg for that
 LEAST_STEP = 0.5  # of the grid's
 SLOPE_MEMORY = 0.7

@@ -15,7 +15,7 @@ from scipy import optimize
 from cell import Slab
 from mom import lines
 from mom.array import waves
-from mom.array.kernel import SHEETS, Strata, plane_impedances
+from mom.array.kernel import SHEETS, Strata
 from mom.array.smooth import Smooth, extent_of
 from mom.array.spectrum import DIPOLE
 
@@ -97,7 +97,7 @@ def guided_power(strata: Strata, smooth: Smooth, amounts: NDArray) -> float:
     for pol, tm in enumerate(waves.POLARISATIONS):
         for kt in guided_wavenumbers(strata, tm):
             step = POLE_STEP * (kt - strata.k0)
-            above, below = plane_impedances(strata, kt + np.array([step, -step]), tm)
+            above, below = strata.impedances(kt + np.array([step, -step]), tm)
             residue = step / 2 * (above - below)[SHEETS, :, SHEETS]
             azimuth = np.linspace(0, 2 * np.pi, int(kt * longest) + SPARE_NODES, endpoint=False)
             k = kt * np.array([np.cos(azimuth), np.sin(azimuth)])

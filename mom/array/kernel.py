@@ -14,7 +14,7 @@ from cell import Slab, Stack
 from mom import lines, static
 from mom.array.points import CHARGES, DIV_M, SCALARS, M, stand_ins
 from mom.copper import NET_PROFILES, Copper
-from mom.green import Medium, medium_of
+from mom.green import Medium, medium_of, plane_impedances
 from mom.harmonics import fundamental
 from mom.problem import groups_between_planes
 from mom.static import A0, A1, B0, C
@@ -56,38 +56,15 @@ class Strata(NamedTuple):
         """The permittivity (sheet,) in the copper's gaps."""
         return np.array([lines.permittivity(medium.filling) for medium in self.media])
 
+    def impedances(self, kt: NDArray, tm: bool) -> NDArray:
+        """(k, plane, 2, plane, 2), eq. A2."""
+        return plane_impedances(self.groups, kt, tm, self.k0)
+
 
 def strata_of(stack: Stack, k0: float, refine: int) -> Strata:
     media = [medium_of(stack, n, 0, refine) for n in range(len(stack.sheets))]
     groups = groups_between_planes(stack, [medium.to_face for medium in media])
     return Strata(k0, fundamental(stack.period), media, groups)
-
-
-def plane_impedances(strata: Strata, kt: NDArray, tm: bool) -> NDArray:
-    """(k, plane, 2, plane, 2): eq. 6 between any two planes, eq. A2."""
-    k0 = strata.k0
-    air = lines.line(lines.AIR, kt, tm, k0).y
-    chains = [lines.chain(slabs, kt, tm, k0) for slabs in strata.groups]
-    up = [air]
-    for a, b, c, d, _ in chains:
-        up.append((c + a * up[-1]) / (d + b * up[-1]))
-    down = [air]
-    passed: list[NDArray] = []  # the share of each plane's voltage that reaches the next
-    for a, b, c, d, scale in reversed(chains):
-        passed.insert(0, scale / (a + b * down[0]))
-        down.insert(0, (c + d * down[0]) / (a + b * down[0]))
-
-    one = np.ones_like(air)
-    g = np.zeros((len(kt), len(up), 2, len(up), 2), complex)
-    for source in range(len(up)):
-        voltage = np.column_stack([one, up[source]]) / (up[source] + down[source])[:, None]
-        for plane in range(source, len(up)):
-            if plane > source:
-                voltage = voltage * passed[plane - 1][:, None]
-            felt = np.column_stack([one, -down[plane]])
-            g[:, plane, :, source] = felt[:, :, None] * voltage[:, None]
-        g[:, source, :, source] /= 2  # on its own plane, the mean of both sides
-    return g + g.transpose(0, 3, 4, 1, 2)
 
 
 def in_channels(copper: Copper, kernels: NDArray, k0: float) -> tuple[NDArray, NDArray]:
@@ -135,7 +112,7 @@ def between_planes(strata: Strata, k: NDArray, moments: NDArray) -> Kernel:
     def reaction(sources: NDArray, g: NDArray) -> NDArray:
         return np.einsum("ksap,ksatb,ktbq->ksptq", sources, g, sources, optimize=True)
 
-    g_tm, g_te = (plane_impedances(strata, k, tm)[:, SHEETS, :, SHEETS] for tm in (True, False))
+    g_tm, g_te = (strata.impedances(k, tm)[:, SHEETS, :, SHEETS] for tm in (True, False))
     return Kernel(reaction(scalar, g_tm) - reaction(along, g_te), reaction(vector, g_te))
 
 

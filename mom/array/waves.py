@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mom import lines
 from mom.array import spectrum
-from mom.array.kernel import BOTTOM, SHEETS, TOP, Strata, plane_impedances
+from mom.array.kernel import BOTTOM, SHEETS, TOP, Strata
 from mom.array.lattice import Lattice
 from mom.array.spectrum import ALONG, COMPONENTS, DIPOLE, Grid, single
 
@@ -57,9 +57,7 @@ def mode_sources(strata: Strata, k: NDArray) -> NDArray:
 
 def waves_of(strata: Strata, k: NDArray) -> Waves:
     kt = np.hypot(*k)
-    g = np.stack(
-        [plane_impedances(strata, kt, tm)[:, [TOP, BOTTOM], 0] for tm in POLARISATIONS], axis=1
-    )
+    g = np.stack([strata.impedances(kt, tm)[:, [TOP, BOTTOM], 0] for tm in POLARISATIONS], axis=1)
     y_air = np.column_stack([lines.line(lines.AIR, kt, tm, strata.k0).y for tm in POLARISATIONS])
     sent = -np.einsum("wpfsa,wpsac->wpfsc", g[..., SHEETS, :], mode_sources(strata, k))
     return Waves(k, y_air, g[..., [TOP, BOTTOM], 0], sent)
