@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from benchmarks.networks import Subject
     from benchmarks.peer import Peer
 
-PARTS = ("scripts", "networks", "kernels")
+PARTS = ("scripts", "networks", "lenses", "cpu-peer", "kernels")
 EXAMPLES = 2**14  # for the training steps to draw their batches from
 
 
@@ -79,6 +79,18 @@ def network_rows() -> Iterator[Row]:
             yield from networks.rows(subject)
 
 
+def lens_rows(run: Path) -> Iterator[Row]:
+    from benchmarks import lenses
+
+    yield from lenses.rows(run)
+
+
+def cpu_peer_rows() -> Iterator[Row]:
+    from benchmarks import cpu_peer
+
+    yield from cpu_peer.rows()
+
+
 def kernel_rows(peer: "Peer | None", plot: Path) -> Iterator[Row]:
     """At the paper's size, the kernels beside the fallback and the peer."""
     from benchmarks import backbones, mixers
@@ -113,7 +125,7 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_run()
     parser.add_argument("--peer", type=Path, help="a folder that holds the mamba_ssm package")
-    parser.add_argument("--only", choices=PARTS, help="default: all three")
+    parser.add_argument("--only", choices=PARTS, help="default: all")
     args = parser.parse_args()
     runs.check_finished(args.dir)
     responses.load(args.dir / "lut.npz")
@@ -127,6 +139,10 @@ def main() -> None:
         parts.append(scripts.rows(args.dir.resolve()))
     if "networks" in wanted:
         parts.append(network_rows())
+    if "lenses" in wanted:
+        parts.append(lens_rows(args.dir))
+    if "cpu-peer" in wanted:
+        parts.append(cpu_peer_rows())
     if "kernels" in wanted:
         required = args.only == "kernels"
         parts.append(prepare_kernel_rows(args.peer, args.dir / "scan.png", required))

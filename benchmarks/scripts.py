@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.rows import Row
-from cell import PAPER
-from common import tables
+from cell import PAPER, load_stack
+from common import cells, tables
 from common.errors import MISSED_STATUS, BadInput
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -26,6 +26,11 @@ SOLVE_SELECTED = "fullwave.py --cells cells.npz --out solved.npz"
 FINETUNE = "finetune.py --model RUN/surrogate.pt --data solved.npz --out x.pt"
 SAMPLE = "decode.py --dir RUN --table --raw --out x.npz"
 LENS = "lens.py --dir RUN --out lens"
+LENSES = {90: "--focal-mm 70", 150: "--focal-mm 120", 250: "--focal-mm 200"}  # 5,000 cells
+PREPREG = "ROOT/examples/prepreg.toml"
+SPECIFICATION = (
+    "--band-ghz 19.6 20.4 --laminate RO3003 --layers 5 --min-trace-mm 0.15 --min-gap-mm 0.15"
+)
 # In order, for later jobs read the files of earlier ones. The solver's cache starts empty where a
 # name says "cold". RUN stands for the run's folder.
 JOBS = {
@@ -52,8 +57,17 @@ JOBS = {
     "decode one phase": "decode.py --dir RUN --phase 300",
     "36,864 raw designs": SAMPLE,
     "368,640 raw designs": f"{SAMPLE} --samples 5120",
-    "lens, 32 x 32 cells, first at these angles": f"{LENS} --size-mm 98 98 --focal-mm 78",
-    "lens, 100 x 100 cells": f"{LENS} --size-mm 306 306 --focal-mm 245",
+    "decode 1,000 targets": "decode.py --dir RUN --targets targets.csv --out x.npz",
+    "prepreg, cold, 20,000 cells": f"{SOLVE} prepreg.csv --stack {PREPREG}",
+    "board, five layers": f"board.py {SPECIFICATION} --out board",
+    **{
+        f"lens of {mm} mm, {job}": command
+        for mm, optics in LENSES.items()
+        for job, command in {
+            "laid out and estimated": f"{LENS} --diameter-mm {mm} {optics} --table-only --quick",
+            "solved whole": f"lens.py --sites lens/sites.csv {optics} --out solved",
+        }.items()
+    },
 }
 
 
@@ -62,6 +76,10 @@ def write_cells(folder: Path) -> None:
     header = PAPER.names
     tables.write(folder / "one.csv", header, [[14, 58, 11, 55, 15]])
     tables.write(folder / "all.csv", header, [[w] * 5 for w in range(81)])
+    rng = np.random.default_rng(0)
+    tables.write(folder / "targets.csv", ["phase_deg"], rng.uniform(0, 360, (1000, 1)))
+    prepreg = load_stack(PREPREG.replace("ROOT", str(ROOT)))
+    tables.write(folder / "prepreg.csv", prepreg.names, cells.uniform(prepreg, 20_000, rng))
 
 
 def command_line(command: str, run: Path) -> list[str]:
@@ -71,7 +89,9 @@ def command_line(command: str, run: Path) -> list[str]:
         if word in BAND_POINTS:
             line += [f"{freq_ghz:g}" for freq_ghz in np.linspace(18, 22, BAND_POINTS[word])]
         else:
-            line.append(word.replace("RUN", str(run)))
+            line.append(
+                word.replace("ROOT", str(ROOT)) if "ROOT" in word else word.replace("RUN", str(run))
+            )
     return line
 
 

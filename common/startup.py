@@ -1,10 +1,11 @@
-"""Ctrl-C in one line, also during the seconds in which a script imports its libraries."""
+"""What a script does before it imports its libraries: Ctrl-C in one line, and modest threads."""
 
 import os
 import signal
 import sys
 
 INTERRUPTED_STATUS = 130
+SPIN_COUNT = 3000
 
 
 def say_interrupted() -> None:
@@ -20,6 +21,8 @@ def stop(*_: object) -> None:
 
 def begin() -> None:
     """A script calls this before its imports."""
+    # Idle OpenMP threads would spin for milliseconds, on a core that another process may need.
+    os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, stop)
 

@@ -45,7 +45,8 @@ def working_in(folder: Path) -> Iterator[None]:
 
 def code_digest() -> str:
     """A hash of all the source that a step could use."""
-    folders = [ROOT, *(marker.parent for marker in ROOT.glob("*/__init__.py"))]
+    markers = [*ROOT.glob("*/__init__.py"), *ROOT.glob("mom/*/__init__.py")]
+    folders = [ROOT, *(marker.parent for marker in markers)]
     sources = sorted(path for folder in folders for path in folder.glob("*.py"))
     return hashlib.sha256("".join(map(files.digest, sources)).encode()).hexdigest()[:16]
 

@@ -95,7 +95,15 @@ def one_by_one(
     """Up to `each` designs for every target, from samples (1, sample, layer) of its own.
 
     Each starts from the same random state, so its designs do not depend on the other targets.
+    But more targets than a table has rows share one table's search, which covers every phase.
     """
+    if len(targets.t2) > phases.SECTORS:
+        least_t2 = np.fmin.reduce(targets.t2)
+        everywhere = Targets(phases.TABLE_DEG.astype(float), np.full(phases.SECTORS, least_t2))
+        w = worth_verifying(ranked_for(everywhere), ranking)
+        return best(
+            verifier, verify(verifier, w, everywhere.phase_deg, polish), targets, ranking, each
+        )
     parts = []
     rows = []
     for n in track(range(len(targets.t2)), "targets"):

@@ -2,7 +2,7 @@
 
 Arguments have the usual shapes, (batch, L, channel), but results lie in memory as (channel, L,
 batch). With few tokens and narrow heads only the batch is long enough to fill a CPU's vectors,
-and every split by channel is then contiguous.
+and every split by channel is then contiguous. Long sequences keep the usual layout.
 """
 
 import torch
@@ -15,6 +15,7 @@ from .loop import GATED_EPS, TAPS, State, Weights, wide
 
 CHUNK = 64  # tokens of the scan at a time
 SHORT = 16  # the longest sequence whose tokens are mixed pair by pair
+BLOCK = 1024  # tokens of long sequences at a time, whose activations stay in a CPU's cache
 MIN_EXPONENT = -50  # a smaller decay would be subnormal in float32, and those are slow
 
 
@@ -28,6 +29,10 @@ def is_transformed() -> bool:
 def flip(t: Tensor) -> Tensor:
     """(batch, ..., channel) <-> (channel, ..., batch)"""
     return t.transpose(0, -1)
+
+
+def is_long(t: Tensor) -> bool:
+    return t.dim() == 3 and t.shape[1] > SHORT
 
 
 class OneDnnProduct(torch.autograd.Function):
@@ -54,6 +59,10 @@ class OneDnnProduct(torch.autograd.Function):
 
 
 def linear(u: Tensor, weight: Tensor) -> Tensor:
+    if is_long(u):
+        rows = u.flatten(0, 1)
+        y = OneDnnProduct.apply(rows, weight.T) if OneDnnProduct.serves(u) else rows @ weight.T
+        return y.unflatten(0, u.shape[:2])
     columns = flip(u).flatten(1).contiguous()  # (channel, token)
     y = OneDnnProduct.apply(weight, columns) if OneDnnProduct.serves(u) else weight @ columns
     return flip(y.view(len(weight), *flip(u).shape[1:]))
@@ -70,6 +79,9 @@ def add_norm(
     h: Tensor, update: Tensor | None, gain: Tensor, eps: float, last: bool = False
 ) -> tuple[Tensor, Tensor]:
     """h + update, and its RMSNorm. The `last` of a network is returned in the usual layout."""
+    if is_long(h):
+        h = h if update is None else h + update
+        return h, F.rms_norm(wide(h), gain.shape, wide(gain), eps).to(h.dtype)
     h = flip(h).contiguous() if update is None else flip(h) + flip(update)
     u = flip(norm(h, gain, eps))
     return flip(h), u.contiguous() if last else u
@@ -134,10 +146,48 @@ def dual_mixer(z: Tensor, raw: Tensor, dt: Tensor, w: Weights) -> Tensor:
     return norm(y.view(z.shape) * F.silu(z), w.gain, GATED_EPS).to(z.dtype)
 
 
+class Convolution(torch.autograd.Function):
+    """As loop.convolve, but in place: autograd would fill a tensor of zeros for every tap."""
+
+    @staticmethod
+    def forward(ctx: Context, raw: Tensor, conv: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(raw, conv)
+        first, *later = raw.unfold(1, TAPS, 1).unbind(-1)
+        y = torch.addcmul(bias, first, conv[0])
+        for shifted, tap in zip(later, conv[1:], strict=True):
+            y.addcmul_(shifted, tap)
+        return y
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        raw, conv = ctx.saved_tensors
+        L = dy.shape[1]
+        draw = torch.zeros_like(raw)
+        for k in range(TAPS):
+            draw[:, k : k + L].addcmul_(dy, conv[k])
+        dconv = torch.stack([(dy * raw[:, k : k + L]).sum((0, 1)) for k in range(TAPS)])
+        return draw, dconv, dy.sum((0, 1))
+
+
+def long_mixer(proj: Tensor, w: Weights) -> Tensor:
+    """Block by block: of several sequences if they are short, and of parts of one if it is long."""
+    by_sequence = []
+    for sequences in proj.split(max(1, BLOCK // proj.shape[1])):
+        state = None
+        parts = []
+        for tokens in sequences.split(BLOCK, 1):
+            y, state = loop.recurrent_mixer(tokens, w, state, scan, Convolution.apply)
+            parts.append(y)
+        by_sequence.append(torch.cat(parts, 1))
+    return torch.cat(by_sequence)
+
+
 def mixer(proj: Tensor, w: Weights) -> Tensor:
     """As loop.mixer."""
-    if proj.shape[1] > SHORT or is_transformed():
+    if is_transformed() or (is_long(proj) and not proj.is_cpu):
         return loop.mixer(proj.contiguous(), w, scan)
+    if is_long(proj):
+        return long_mixer(proj, w)
     z, raw, dt = flip(proj).split([len(w.gain), len(w.conv_bias), len(w.D)])
     return flip(dual_mixer(z, raw, dt, w))
 

@@ -61,8 +61,21 @@ def scan(
     return torch.stack(y, 1), S
 
 
+def convolve(raw: Tensor, conv: Tensor, bias: Tensor) -> Tensor:
+    """Each channel of raw (batch, TAPS - 1 + L, channel) with its own taps, for L tokens."""
+    L = raw.shape[1] - (TAPS - 1)
+    convolved = bias
+    for k in range(TAPS):
+        convolved = convolved + raw[:, k : k + L] * conv[k]
+    return convolved
+
+
 def recurrent_mixer(
-    proj: Tensor, w: Weights, state: State | None = None, scan: Scan = scan
+    proj: Tensor,
+    w: Weights,
+    state: State | None = None,
+    scan: Scan = scan,
+    convolve: Callable[[Tensor, Tensor, Tensor], Tensor] = convolve,
 ) -> tuple[Tensor, State]:
     """Convolution, scan and gated norm: proj (batch, L, column) -> (batch, L, inner), state."""
     H, P, N = w.sizes()
@@ -70,10 +83,7 @@ def recurrent_mixer(
     z, raw, dt = wide(proj).split([H * P, H * P + 2 * N, H], -1)
 
     raw = torch.cat([state.window, raw], 1) if state else F.pad(raw, (0, 0, TAPS - 1, 0))
-    convolved = w.conv_bias
-    for k in range(TAPS):
-        convolved = convolved + raw[:, k : k + L] * w.conv[k]
-    x, B, C = F.silu(convolved).split([H * P, N, N], -1)
+    x, B, C = F.silu(convolve(raw, w.conv, w.conv_bias)).split([H * P, N, N], -1)
 
     x = x.unflatten(-1, (H, P))
     dt = F.softplus(dt + w.dt_bias)

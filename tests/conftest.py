@@ -18,6 +18,15 @@ cross = { trace = 0.2, gap = 0.2, leg_min = 0.4, leg_max = 4, leg_step = 0.4 }
 layer = [{ thickness = 0.05, eps_r = 3 }, { copper = "cross" },
          { thickness = 1.5, eps_r = 4 }, { copper = "cross" }]
 """
+# Constants of design/screening.py, for a search that takes seconds
+QUICK_SCREENING = {
+    "MOST_STACKS": 4,
+    "FINALISTS": 1,
+    "QUICK_LEGS": 4,
+    "FINE_LEGS": 8,
+    "FINE_SECONDS": 0.2,
+    "QUICK_SECONDS": 0.01,
+}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import ROOT
+from conftest import QUICK_SCREENING, ROOT
 
 import bench
 import cell
@@ -19,6 +19,8 @@ import fullwave
 import mom
 from benchmarks import scripts
 from common import device
+from design import screening
+from transmitarray import assessment
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COARSE = replace(cell.PAPER, cross=replace(cell.PAPER.cross, leg_step=10.0))
@@ -27,13 +29,16 @@ STAND_INS = {
     "FILE": "examples/paper.toml",
     "RUN": "runs/paper",
     " S ": " 0 ",
-    "-mm 150": "-mm 30",
+    "-mm 150 100": "-mm 13 10",
+    "-mm 150": "-mm 13",
+    "-mm 240": "-mm 50",
 }
 SMALLER = {
     "pipeline.py": "--budget 30",
     "decode.py": "--samples 16 --polish 2",
     "select.py": "--count 50",
     "eval.py": "--quick",
+    "lens.py": "--table-only --etch-mil 0 --eps-percent 0 --thickness-percent 0",
     "vae.py": "--cells 10 --steps 1",
 }
 CELLS = np.array([[10, 60, 10, 50, 10], [20, 0, 30, 0, 20]])
@@ -58,7 +63,8 @@ def desk(tmp_path_factory):
         (folder / "examples" / path.name).write_text(
             re.sub(r"leg_step = [\d.]+", step, path.read_text())
         )
-    shutil.copy(ROOT / "examples/resonators.csv", folder / "examples")
+    for path in ROOT.glob("examples/*.csv"):
+        shutil.copy(path, folder / "examples")
     np.savetxt(folder / "cells.csv", CELLS, "%d", ",", header="w1,w2,w3,w4,w5")
     (folder / "targets.csv").write_text("phase_deg,t2\n300,0.9\n10,0.8\n")
     s21 = (
@@ -87,18 +93,23 @@ def type_in(desk, call, monkeypatch, capsys):
     monkeypatch.setattr(
         scripts, "JOBS", {"labels": "layers_sa.py --count 9 --freq-ghz BAND41 --out x.npz"}
     )
+    for name, value in QUICK_SCREENING.items():
+        monkeypatch.setattr(screening, name, value)
+    monkeypatch.setattr(assessment, "SWEEP_REACH", 0.02)
 
     def type_in(command):
         script, *words = shlex.split(command)
         try:
             if script == "bench.py":
                 monkeypatch.setattr(
-                    sys, "argv", [script, *words, *["--only", "scripts"] * ("--peer" in words)]
+                    sys,
+                    "argv",
+                    [script, *words, *["--only", "scripts"] * ("networks" not in words)],
                 )
                 bench.main()
                 printed = capsys.readouterr().out
             else:
-                smaller = "" if "--data" in words else SMALLER.get(script, "")
+                smaller = "" if {"--data", "--sites"} & set(words) else SMALLER.get(script, "")
                 printed = call(script, *words, *smaller.split(), status=None)
         except (
             SystemExit

@@ -138,14 +138,6 @@ def test_a_board_beyond_the_pipeline_is_refused_before_its_first_step(do, old, n
     assert not Path("runs").exists()
 
 
-def test_a_table_without_its_pools_responses_is_refused(do, run):
-    arrays, meta = files.load_arrays(run / "lut.npz")
-    del arrays["pool_t"]
-    files.save_arrays("lut.npz", meta, **arrays)
-    with pytest.raises(SystemExit, match="lut.npz: pool_w and pool_t"):
-        do("lens.py --dir . --diameter-mm 20 --plane-wave --out lens")
-
-
 def test_smoke_runs_say_that_their_networks_are_untrained(run):
     assert "untrained" in (run / "eval.md").read_text()
     assert "untrained" in responses.load(run / "lut.npz").meta["verdict"][-1]

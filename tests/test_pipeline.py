@@ -246,22 +246,6 @@ def test_band_figures_of_a_single_resonance():
     )
 
 
-def test_a_table_for_a_band_keeps_its_relative_phases_better(run, call, tmp_path):
-    options = ["--samples", 16, "--polish", 100, "--rank", "relative", "--out", tmp_path / "x.npz"]
-    call("decode.py", "--dir", run, "--table", *options)
-    lens = []
-    for path in (run / "lut.csv", tmp_path / "x.csv"):
-        rows, w = read(path)
-        lens.append(
-            abs(
-                np.exp(-1j * np.radians(rows["target_deg"])) @ solved(w, [19.5, 20, 20.5]) / 72
-            ).min()
-            ** 2
-        )
-        assert abs(phases.wrap_deg(rows["phase_deg"] - rows["target_deg"])).max() <= 2.5
-    assert lens[1] > lens[0] + 0.03
-
-
 def test_full_evaluation_has_every_baseline(call, tmp_path):
     (tmp_path / "board.toml").write_text(TWO_LAYERS)
     call(

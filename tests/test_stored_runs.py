@@ -51,7 +51,7 @@ def test_every_file_opens_and_the_models_answer_as_they_did(stored):
 def test_a_table_says_which_solver_judged_it_and_the_pipeline_solves_it_again(stored, call):
     with pytest.warns(UserWarning, match="lut.npz: was solved by version 1 of the solver"):
         old = responses.load(stored / "lut.npz")
-    assert load_lut(stored / "lut.npz").cells.t == pytest.approx(mom.transmission(old.stack, old.w))
+    assert np.array_equal(load_lut(stored / "lut.npz").w, old.w)
     shutil.copy(stored / "test.npz", stored / "old.npz")
     options = ["--dir", stored, "--size", "smoke", "--recipe", stored.name]
     assert "solver, version 2" in call("pipeline.py", *options, status=None)

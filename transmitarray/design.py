@@ -44,9 +44,8 @@ def check_table(lens: Lens, lut: Lut, condition: Condition) -> None:
         )
 
 
-def cases_of(lens: Lens, demands: Demands) -> list[Case]:
+def cases_of(design_ghz: float, demands: Demands) -> list[Case]:
     """The frequencies and boards that the lens is designed for."""
-    design_ghz = lens.layout.stack.freq_ghz
     freq_ghz = band_table.band_points(demands.band_ghz) if demands.band_ghz else [design_ghz]
     boards = (
         demands.tolerances.likely_ends(demands.nominal) if demands.tolerances else [demands.nominal]
@@ -58,9 +57,9 @@ def conditions_of(lens: Lens, cases: list[Case]) -> list[Condition]:
     return [Condition(*case, jones) for case in cases for jones in POLARISATIONS[lens.pol]]
 
 
-def first_table(lens: Lens, lut: Lut, cases: list[Case], middle: Case, seed: int) -> Found:
+def first_table(lut: Lut, cases: list[Case], middle: Case, seed: int) -> Found:
     """Like neighbours that keep their phases in all cases, with their t in the `middle` one."""
-    stack = lens.layout.stack
+    stack = lut.stack
     rng = np.random.default_rng(seed)
     seeds = np.vstack([lut.w, rng.permutation(lut.pool_w)])
     solves = mom.affordable(stack, SEARCH_SECONDS)
@@ -133,8 +132,8 @@ def with_neighbours(lens: Lens, lut: Lut, demands: Demands, budget: Budget, seed
     middle_ghz = float(np.mean(demands.band_ghz or stack.freq_ghz))
     middle = Condition(middle_ghz, demands.nominal, POLARISATIONS[lens.pol][0])
     check_table(lens, lut, middle._replace(freq_ghz=stack.freq_ghz))
-    cases = cases_of(lens, demands)
-    table = first_table(lens, lut, cases, Case(middle_ghz, demands.nominal), seed)
+    cases = cases_of(stack.freq_ghz, demands)
+    table = first_table(lut, cases, Case(middle_ghz, demands.nominal), seed)
     rows = rows_for(lens, table.t, middle, mirrors)
 
     is_listed = layout.is_listed(mirrors)

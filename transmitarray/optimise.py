@@ -74,13 +74,17 @@ class State(NamedTuple):
     seconds: float
 
 
+def new_state(w: NDArray) -> State:
+    return State(w, np.zeros(w.shape), np.zeros(w.shape), w, -np.inf, -np.inf, 0, 0.0)
+
+
 def saved_or_new(w: NDArray, budget: Budget) -> State:
     with suppress(BadInput, OSError):
         arrays, meta = files.load_arrays(budget.file, *State._fields)
         if meta.get("job") == budget.job and arrays["w"].shape == w.shape:
             print(f"{budget.file}: going on after step {arrays['steps']}", flush=True)
             return State._make(arrays[name][()] for name in State._fields)
-    return State(w, np.zeros(w.shape), np.zeros(w.shape), w, -np.inf, -np.inf, 0, 0.0)
+    return new_state(w)
 
 
 def evaluate(problem: Problem, token: NDArray) -> tuple[NDArray, NDArray]:
@@ -142,6 +146,11 @@ def step(problem: Problem, state: State, pace: float) -> State:
     return state._replace(w=w, slope=slope, scale=scale, steps=steps)
 
 
+def pace_at(spent: float) -> float:
+    """Steps shrink over the second half of the budget."""
+    return min(1, 2 * (1 - spent))
+
+
 def run(set_up: Callable[[], Problem], w: NDArray, budget: Budget) -> State:
     """Improve the legs w (row, layer). The best that was solved is kept, and so no worse than w."""
     state = saved_or_new(w, budget)
@@ -154,7 +163,7 @@ def run(set_up: Callable[[], Problem], w: NDArray, budget: Budget) -> State:
     with Progress("optimising", 1) as progress:
         while budget.spent(state) < 1:
             began = time.monotonic()
-            state = step(problem, state, pace=min(1, 2 * (1 - budget.spent(state))))
+            state = step(problem, state, pace_at(budget.spent(state)))
             state = state._replace(seconds=state.seconds + time.monotonic() - began)
             files.save_arrays(budget.file, {"job": budget.job}, **state._asdict())
             progress.advance(min(1, budget.spent(state)) - progress.done)

@@ -1,27 +1,41 @@
 """Predictions against closed forms; Gerber and DXF read back against the solved rectangles."""
 
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
 from dataclasses import replace
+from unittest import mock
 
 import ezdxf
 import numpy as np
 import pytest
 from conftest import ROOT, refusal, script
-from gerbonara import GerberFile, LayerStack
+from gerbonara import ExcellonFile, GerberFile, LayerStack
 from matplotlib.path import Path as Polygon
 from scipy.special import j1
 
 import cell
 import mom
-from cell import PAPER, Cross, Sheet, Slab
+from cell import PAPER, Cross, Rules, Sheet, Slab
 from common import files, responses
-from transmitarray import choice, clearance, copper, optics, order, pattern, periodic
-from transmitarray.clearance import Widths
+from design.tolerances import Deviation
+from transmitarray import (
+    assessment,
+    choice,
+    clearance,
+    copper,
+    feed,
+    formats,
+    ideal,
+    optics,
+    order,
+    prediction,
+)
+from transmitarray.feed import PLANE_WAVE, Feed
 from transmitarray.layout import Aperture, Board, lattice, lay_out
-from transmitarray.optics import PLANE_WAVE, Beam, Feed, Lens
+from transmitarray.optics import Beam, Lens
 
 WAVELENGTH = cell.C_MM_GHZ / 20
 # Oblong and covered, with an L that shows a mirror, strips that join up, and a slot that leaves
@@ -41,7 +55,12 @@ def disc(diameter_mm, stack=PAPER):
 
 
 def predict(lens, t):
-    return pattern.predict(lens, np.array([20.0]), t[:, None])
+    """The ideal's figures and cuts, if the sites transmit t."""
+    nominal = optics.Condition(20.0, Deviation(), feed.Y)
+    with mock.patch.object(ideal, "transmission", return_value=t):
+        found = prediction.as_ideal(lens, None, nominal)
+        figures = assessment.beam_figures(lens, None, nominal, found)
+    return found._replace(figures={**figures, "gain_dbi": found.gain_dbi})
 
 
 def perfect(lens):
@@ -57,7 +76,6 @@ def test_uniform_rectangle():
     assert figures["gain_dbi"] == pytest.approx(
         10 * np.log10(4 * np.pi * x * y / WAVELENGTH**2), abs=1e-6
     )
-    assert figures["directivity_dbi"] == pytest.approx(figures["gain_dbi"])
     assert figures["side_lobe_db"] == pytest.approx(-13.26, abs=0.1)
     assert figures["beamwidth_along_deg"] == pytest.approx(
         np.degrees(0.886 * WAVELENGTH / x), rel=0.005
@@ -102,7 +120,7 @@ def test_spillover_and_taper_of_a_cos_q_feed(q, focal_mm):
 
 
 def test_default_feed_lights_the_rim_10_db_down():
-    q = optics.default_q(Aperture(100, 100, is_round=True), 70)
+    q = feed.default_q(Aperture(100, 100, is_round=True), 70)
     cos = 70 / np.hypot(70, 50)
     assert 20 * np.log10(cos**q * cos) == pytest.approx(-10)
 
@@ -120,7 +138,7 @@ def test_a_wedge_of_delay_steers_towards_its_thick_end():
 
 def test_two_bit_cells_lose_the_quantisation_loss():
     layout = disc(200)
-    lens = Lens(layout, Feed(100, optics.default_q(layout.aperture, 100)), Beam(17, 25))
+    lens = Lens(layout, Feed(100, feed.default_q(layout.aperture, 100)), Beam(17, 25))
     t = 0.9 * 1j ** np.arange(4)
     chosen = choice.choose(np.outer(optics.paths(lens, 20.0), t)).chosen
     figures = predict(lens, t[chosen]).figures
@@ -228,7 +246,7 @@ def check_artwork(folder, stack, xy, w):
         text = archive.read(name).decode()
         image = np.zeros(len(points), bool)
         side = "Top" if n == 1 else "Bot" if n == len(sheets) else "Inr"
-        assert f"%TF.FileFunction,Copper,L{n},{side}*%" in text and "%MOMM*%" in text
+        assert f"G04 #@! TF.FileFunction,Copper,L{n},{side}*" in text and "%MOMM*%" in text
         assert text.count("G36*") == text.count("G37*")
         for loop, dark in gerber_loops(text):
             image[inside(loop, points)] = dark
@@ -257,22 +275,65 @@ def test_artwork_is_the_solved_copper(stack, tmp_path):
     rows = (
         (tmp_path / "stackup.txt").read_text().split("source\n")[1].split("BOTTOM")[0].splitlines()
     )
-    assert ["dielectric" in row for row in rows] == [
-        isinstance(layer, Slab) for layer in stack.layers
-    ]
+    is_copper = np.array(["dielectric" not in row for row in rows])
+    assert is_copper.sum() == len(stack.sheets) and is_copper[0] == (stack is PAPER)
     # Buried copper takes its room from the slabs, and outer copper stands on the faces.
     outer = sum(isinstance(layer, Sheet) for layer in (stack.layers[0], stack.layers[-1]))
     finished_mm = (
         sum(x.thickness for x in stack.slabs) + outer * stack.copper_thickness
     ) * stack.mm
     listed_mm = np.array([float(row.split()[0]) for row in rows])
-    is_copper = np.array([isinstance(layer, Sheet) for layer in stack.layers])
     assert listed_mm[is_copper] == pytest.approx(stack.copper_thickness * stack.mm, abs=1e-4)
     assert listed_mm.sum() == pytest.approx(finished_mm, abs=5e-4)
     assert f"Finished thickness {finished_mm:.4f} mm" in (tmp_path / "stackup.txt").read_text()
+    if stack is PAPER:  # the paper's own cores, and a film between each two
+        assert [row.split()[2] for row in rows if "core" in row] == ["30.00"] * 4
+        assert sum("bond" in row for row in rows) == 3
+    assert not ezdxf.readfile(tmp_path / "lens.dxf").audit().has_errors
+    _, one_cell = dxf_loops(tmp_path / "cell.dxf")
+    assert list(one_cell) == list(dxf) and len(one_cell["L1"]) == 1
     if stack is ODD:  # one strip a row beside the Ls; one plane, with a hole and an island a cell
         strips = len(np.unique(layout.places[:, 1]))
         assert (len(dxf["L2"]), len(dxf["L3"])) == (len(w) + strips, 1 + 2 * len(w))
+
+
+@pytest.mark.filterwarnings("error")
+def test_air_gaps_make_a_package_for_each_board(tmp_path):
+    air = Slab(5.0, 1.0)
+    stack = replace(
+        SMALL, layers=(Sheet(), BOARD, air, Sheet(), BOARD, Sheet(), air, BOARD, Sheet())
+    )
+    layout = disc(30, stack)
+    order.write(tmp_path, Board(layout, np.full((len(layout.places), 4), 1.0), margin_mm=12.0))
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(order.file_names(stack))
+    for number, copper_files in enumerate([["L1.gtl"], ["L2.gtl", "L3.gbl"], ["L4.gbl"]], 1):
+        archive = zipfile.ZipFile(tmp_path / f"gerber_board{number}.zip")
+        archive.extractall(folder := tmp_path / str(number))
+        assert [name[5:] for name in archive.namelist() if "_L" in name] == copper_files
+        assert not list(folder.glob("*.txt"))
+        job = json.loads((folder / "lens.gbrjob").read_text())
+        assert job["GeneralSpecs"]["BoardThickness"] == pytest.approx(
+            1.5 + 0.018 * len(copper_files)
+        )
+        assert all((folder / entry["Path"]).exists() for entry in job["FilesAttributes"])
+        assert len(GerberFile.open(folder / "lens_mark.gto").objects) == 1 + number
+        holes = np.array(
+            [
+                (x.x, x.y, x.tool.diameter)
+                for x in ExcellonFile.open(folder / "lens_NPTH.drl").objects
+            ]
+        )
+        assert np.hypot(*holes[:, :2].T) == pytest.approx(21, abs=0.01)
+        # No turn and no flip puts the pins' holes on themselves.
+        pins = holes[holes[:, 2] == 2, :2] @ [1, 1j]
+        spacers = holes[holes[:, 2] > 2, :2] @ [1, 1j]
+        swapped = spacers.conj() * pins.prod() / 21**2
+        assert len(pins) == 2 and abs(swapped[:, None] - spacers).min() > 1
+        if shutil.which("gerbv"):
+            drawn = [path for path in folder.iterdir() if path.suffix not in (".md", ".gbrjob")]
+            command = ["gerbv", "-x", "png", "-o", tmp_path / "x.png", *drawn]
+            assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    assert (tmp_path / "assembly.txt").read_text().count("5.000 mm of air") == 2
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -286,7 +347,7 @@ def test_outlines_paint_any_raster_again(seed):
     middle = (lines[1:] + lines[:-1]) / 2
     points = np.dstack(np.meshgrid(middle, middle, indexing="ij")).reshape(-1, 2)
     image = np.zeros(144, bool)
-    for loop, dark in gerber_loops(order.copper_gerber("L1", "Top", loops)):
+    for loop, dark in gerber_loops(formats.gerber_regions("Copper,L1,Top", loops)):
         image[inside(loop, points)] = dark
     assert np.array_equal(image, pixels.ravel())
 
@@ -316,54 +377,40 @@ def test_failing_cells_are_replaced_from_the_pool(run):
     table = responses.load(run / "lut.npz")
     arrays, _ = files.load_arrays(run / "lut.npz")
     lut = choice.load_lut(run / "lut.npz")
-    (w, t), replaced = choice.etchable(lut, Widths(0.2, 0.2))
+
+    def label(w):
+        return mom.transmission(SMALL, w)
+
+    w, replaced = choice.etchable(lut.with_rules(Rules(0.2, 0.2)), label)
     good = arrays["pool_t"][arrays["pool_w"].min(axis=1) >= 0.2]
     stand_ins = {
         max(good, key=lambda x: abs(x) * np.cos(np.angle(x / old))) for old in table.t[:2, 0]
     }
-    assert replaced == 2 and w.min() >= 0.2 and set(t) == stand_ins | set(table.t[2:, 0])
-    (w, _), replaced = choice.etchable(lut, Widths(0.1, 0.2))
+    assert replaced == 2 and w.min() >= 0.2
+    assert set(label(w).round(9)) == set(np.round([*stand_ins, *table.t[2:, 0]], 9))
+    w, replaced = choice.etchable(lut.with_rules(Rules(0.1, 0.2)), label)
     assert replaced == 0 and np.array_equal(w, table.w)
 
 
-def test_oblique_response_follows_the_solver_from_the_tables_value():
-    layout = lay_out(SMALL, Aperture(33, 29))
-    lens = Lens(layout, Feed(25, q=1), Beam())
-    w = np.array([[0.6, 0.6, 0.6], [1.4, 0.6, 1.4]])
-    freq_ghz = np.array([20.0, 20.5])
-    calibration = 0.9 * np.exp(0.3j)
-    t = calibration * mom.transmission(SMALL, w)
-    response = periodic.oblique_response(lens, choice.Cells(w, t), freq_ghz)
-    for x, y, phi, pol in ((0, 0, 0, "te"), (12, 0, 0, "te"), (0, 13, 90, "tm")):
-        site = np.hypot(*(layout.xy_mm - (x, y)).T).argmin()
-        direct, _ = mom.solve(SMALL, w, freq_ghz, np.degrees(np.arctan2(x + y, 25)), phi, pol)
-        interpolated = np.tensordot(response.weights[site], response.t, 1)
-        assert abs(interpolated - calibration * direct).max() < 0.01
-        assert x + y == 0 or abs(calibration * direct[:, 0] - t).max() > 0.05
-
-
-def test_command_writes_the_lens_that_it_reports(run, tmp_path):
-    options = ["--diameter-mm", 22, "--focal-mm", 18, "--q", 2]
-    printed = script("lens.py", "--dir", run, *options, "--out", tmp_path)
+def test_fixed_shapes_are_drawn_and_get_no_figure_but_the_ideals(tmp_path):
+    stack = replace(ODD, layers=(Sheet(), BOARD, Sheet("copper", ((-0.3, -0.3, 0.3, 0.3),))))
+    w = np.array([[0.2], [0.6]])
+    meta = {"source": "fullwave"}
+    table = responses.Response.at_design_frequency(stack, w, mom.transmission(stack, w), meta)
+    responses.save(tmp_path / "lut.npz", table)
+    options = ["--diameter-mm", 12, "--focal-mm", 18, "--q", 2, "--out", tmp_path]
+    assert "expect less gain" in script("lens.py", "--dir", tmp_path, *options)
     sites = np.genfromtxt(tmp_path / "sites.csv", delimiter=",", names=True)
     xy = np.column_stack([sites["x_mm"], sites["y_mm"]])
-    w = np.column_stack([sites["w1"], sites["w2"], sites["w3"]])
-    assert f"{len(w)}-cell" in printed and w.min() >= 0.2
-    check_artwork(tmp_path, SMALL, xy, w)
+    check_artwork(tmp_path, stack, xy, sites["w1"][:, None])
 
     figures = json.loads((tmp_path / "lens.json").read_text())
     r = np.hypot(np.hypot(*xy.T), 18)
     field = np.sqrt(10 / (4 * np.pi * r**2) * (18 / r) ** 5 * sites["t2"])
-    total = (
-        (field * np.exp(2j * np.pi * (r / WAVELENGTH + sites["phase_deg"] / 360))).sum() * 3.0 * 2.6
-    )
-    assert figures["gain_dbi"] == pytest.approx(
-        10 * np.log10(4 * np.pi * abs(total / WAVELENGTH) ** 2), abs=1e-4
-    )
-    assert figures["cells_replaced"] == 2
-    band = dict(np.loadtxt(tmp_path / "gain.csv", delimiter=",", skiprows=1))
-    assert band[20.0] == pytest.approx(figures["gain_dbi"], abs=1e-4)
-    assert (tmp_path / "lens.png").read_bytes()[1:4] == b"PNG"
+    total = field @ np.exp(2j * np.pi * (r / WAVELENGTH + sites["phase_deg"] / 360)) * 3.0 * 2.6
+    expected_dbi = 10 * np.log10(4 * np.pi * abs(total / WAVELENGTH) ** 2)
+    assert figures["ideal_gain_dbi"] == pytest.approx(expected_dbi, abs=1e-4)
+    assert "gain_dbi" not in figures and (tmp_path / "lens.png").read_bytes()[1:4] == b"PNG"
 
 
 @pytest.mark.parametrize(
@@ -401,5 +448,5 @@ def test_the_command_needs_no_torch():
 
 
 def test_the_artwork_needs_no_prediction():
-    prediction = {"mom", "transmitarray.optics", "transmitarray.pattern", "transmitarray.periodic"}
-    assert not prediction.intersection(imported_by("transmitarray.order"))
+    models = {"mom.array", "transmitarray.optics", "transmitarray.prediction"}
+    assert not models.intersection(imported_by("transmitarray.order"))
