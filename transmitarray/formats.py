@@ -76,7 +76,7 @@ def gerber_profile(edge: NDArray) -> str:
 def excellon(holes: list[Holes], copper_layers: int) -> str:
     lines = ["M48", f"; #@! TF.FileFunction,NonPlated,1,{max(copper_layers, 2)},NPTH", "METRIC"]
     lines += [f"T{tool:02}C{diameter_mm:.3f}" for tool, (diameter_mm, _) in enumerate(holes, 1)]
-    lines += ["%", "G90", "G05"]
+    lines += ["%", "G05"]
     for tool, (_, xy_mm) in enumerate(holes, 1):
         lines += [f"T{tool:02}", *(f"X{x:z.3f}Y{y:z.3f}" for x, y in xy_mm)]
     return "\n".join([*lines, "M30", ""])

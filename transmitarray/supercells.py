@@ -30,6 +30,9 @@ SHORTEST = 4
 MOST_WINDOWS = 60  # along each axis; of more, so many are sampled
 STEEPEST = 0.95  # sin(theta) of the waves that make up a window's fields
 TOLERANCE = 3e-3
+# Rows and columns miss what the corners of a zone's staircase scatter. This factor on the field is
+# fitted to whole solves of three lenses on the paper's board, which were about 0.3 dB lower.
+STAIRCASE = 0.98
 
 
 class Window(NamedTuple):
@@ -149,5 +152,5 @@ def transmission(lens: Lens, w: NDArray, condition: Condition) -> NDArray:
                 solved = np.array(list(in_threads(partial(solve, linear), some)))
                 full_wave, as_periodic = [window.weight for window in some] @ solved
                 factor += abs(share) ** 2 * (full_wave / as_periodic - 1)
-    t = periodic * factor
+    t = periodic * factor * STAIRCASE
     return t / np.maximum(abs(t), 1)

@@ -20,7 +20,7 @@ from transmitarray.optics import Condition, Lens
 MAX_CROSSES = 10_000  # that are no mirror image of another
 MAX_RADIANS = 400  # of the longest path: the number of plane waves goes as its square
 CROSSES_AT_A_TIME = 10_000  # in all solves that run side by side
-GAIN_TOLERANCE = 0.03  # of a solve whose gain alone is wanted: that then stands to 0.03 dB
+GAIN_TOLERANCE = 0.015  # of the solves of a sweep or a corner, whose gain alone is wanted
 # A field drives charge that is odd along it, and even across it.
 PARITIES = {X: (ODD, EVEN), Y: (EVEN, ODD)}
 

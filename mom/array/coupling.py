@@ -22,6 +22,7 @@ from mom.sheet import SheetSpec
 
 SMOOTH_ORDER = 1.8  # the smooth rest ends at this harmonic, or farther in a dense slab
 REFINED_ORDER = 1.25
+CLEAR_OF_POLES = 1.5  # times the wavenumber in the densest slab
 FIT_POINTS = 80
 FIT_REACH = 3  # the fit runs to this, over the narrowest Gaussian's width
 SMOOTH_SCALARS = [FACES, OPPOSED_FACES, DIV_M]  # at a distance all net charges are alike
@@ -81,11 +82,11 @@ def static_weights(
     return kernel.within_sheets(strata, weights)
 
 
-def corrections(family: Family, strata: Strata, own: Kernel, k_smooth: float) -> Kernel:
-    """The weights to add for the other sheets and for the frequency, by a fit beyond k_smooth."""
+def corrections(family: Family, strata: Strata, own: Kernel, k_start: float) -> Kernel:
+    """The weights to add for the other sheets and for the frequency, by a fit from k_start on."""
     widths = cross.kernels_of(family, family.kinds[0])[0].widths
     in_use = widths >= cross.NARROWEST * family.spacing
-    k = np.geomspace(k_smooth, FIT_REACH / widths[in_use].min(), FIT_POINTS)
+    k = np.geomspace(k_start, FIT_REACH / widths[in_use].min(), FIT_POINTS)
     gaussians = static.gaussians(k, widths)
     missing = kernel.exact(strata, k).plus(own.mixed(gaussians), -1)
     fit = np.zeros((len(widths), len(k)))
@@ -116,11 +117,13 @@ def coupling_of(
     strata = kernel.strata_of(stack, k0, refine)
     k_dielectric = k0 * max([1.0, *(slab.eps_r for slab in stack.slabs)]) ** 0.5
     k_static = SMOOTH_ORDER * REFINED_ORDER**refine * 2 * np.pi / min(stack.period)
-    k_smooth = math.hypot(k_static, 1.5 * k_dielectric)
+    k_smooth = math.hypot(k_static, CLEAR_OF_POLES * k_dielectric)
+    # A fit that began later would give the widest Gaussians huge weights, and magnify every error.
+    k_fitted = max(cross.FIT_FROM * strata.k1, CLEAR_OF_POLES * k_dielectric)
 
     scales = list(map(charge_scale, specs, strata.media))
     own = static_weights(specs, scales, family, strata)
-    added = corrections(family, strata, own, k_smooth)
+    added = corrections(family, strata, own, k_fitted)
     near = own.plus(added)
     links = [
         link_matrix(of_link, near if any(link) else added)

@@ -20,9 +20,9 @@ from mom.sheet import SheetSpec
 from mom.threads import in_threads
 
 SAMPLE_LEGS = (0.15, 0.5, 1)  # of the longest
-SAMPLES_PER_POINT = 0.1  # random mixtures of their currents, for each parity
+SAMPLES_PER_POINT = 0.25  # random mixtures of their currents, for each parity
 STRENGTH_POWER = 0.5  # weakly driven currents count for less, but must be served too
-TOLERANCE = 0.012  # of a port's amplitude, where the strongest current has about 1
+TOLERANCE = 0.009  # of a port's amplitude, where the strongest current has about 1
 SMOOTH_WEIGHT = 20
 REFINED_TOLERANCE = 3
 # The sign of each channel when a sheet is turned over

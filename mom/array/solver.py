@@ -14,7 +14,7 @@ from mom.array.lattice import FINITE
 from mom.array.system import System
 from mom.limits import check_copper
 
-TOLERANCE = 1e-2  # of the residual: the gain of a lens then stands to 0.01 dB
+TOLERANCE = 3e-3  # of the residual: the gain of a lens then stands to 0.01 dB
 PROBE_STEPS = 26  # without the preconditioner, which takes its shapes from them
 STEPS = 150  # before a restart
 SUPERCELL_STEPS = 600  # a supercell has few modes, and needs no preconditioner

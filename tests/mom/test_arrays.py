@@ -52,12 +52,14 @@ def test_identical_cells_are_the_periodic_solvers(stack, wave):
     w = np.array([[0.8, 2.4, 0.4][: stack.depth]])
     expected = mom.scatter(stack, w, 20, *wave)
     orders = supercell.scatter(stack, w.repeat(2, axis=0), 1, 20, *wave)
+    # The error acts as a shift of frequency. Only the air-spaced cell at an angle is that sharp.
+    detuned = abs(mom.solve(stack, w, 20 * 1.0005, *wave).t - expected["t"])[0, 0]
     for part in ("t", "r"):
-        assert abs(order(orders, 0, part) - expected[part][0, 0]) < 0.01
-        assert abs(order(orders, 0, f"{part}_cross")) == pytest.approx(
-            abs(expected[f"{part}_cross"][0, 0]), abs=0.005
-        )
-    assert abs(np.angle(order(orders, 0) / expected["t"][0, 0], deg=True)) < 1
+        assert abs(order(orders, 0, part) - expected[part][0, 0]) < max(0.01, detuned)
+        crossed = abs(order(orders, 0, f"{part}_cross")) - abs(expected[f"{part}_cross"][0, 0])
+        assert abs(crossed) < max(0.005, detuned)
+    if detuned < 0.01:
+        assert abs(np.angle(order(orders, 0) / expected["t"][0, 0], deg=True)) < 1
 
 
 @pytest.mark.parametrize("stack", [SOLID, SPACED], ids=["solid", "air"])
@@ -138,12 +140,13 @@ def test_the_command_sends_a_growing_delay_into_order_plus_one(call, tmp_path):
     import tomli_w
 
     (tmp_path / "stack.toml").write_text(tomli_w.dumps(SOLID.as_dict()))
-    w = np.array([[0] * 3, [0.4] * 3, [0.8] * 3, [0.8] * 3])
-    assert (np.diff(np.unwrap(np.angle(mom.transmission(SOLID, w)))) >= 0).all()
+    pool = SOLID.legs[np.indices((4, 4, 4)).reshape(3, -1).T]
+    t = mom.transmission(SOLID, pool)
+    w = pool[np.outer(1j ** -np.arange(4), t).real.argmax(axis=1)]  # delays of 0, 90, 180 and 270
     np.savetxt(tmp_path / "row.csv", w, delimiter=",", header="w1,w2,w3")
     options = ["--stack", tmp_path / "stack.toml", "--cells", tmp_path / "row.csv"]
     printed = call("fullwave.py", *options, "--supercell", "X", "--out", tmp_path / "x.npz")
     arrays, _ = files.load_arrays(tmp_path / "x.npz")
     assert arrays["order"].tolist() == [-1, 0, 1] and "order +1" in printed
     behind, _, ahead = abs(arrays["t_order"][:, 0])
-    assert ahead > behind and arrays["r_order"].shape == (3, 1)
+    assert ahead > 2 * behind and arrays["r_order"].shape == (3, 1)

@@ -25,7 +25,8 @@ def test_pairs_are_the_cascade(name, monkeypatch):
     layers, pairs = LAYERS[name]
     stack = replace(BOARD, layers=layers)
     w = np.random.default_rng(0).choice(stack.legs[:2], (4, stack.depth))
-    wave = (30, 0, "tm") if name == "alone" else ()
+    # With its default modes, the cascade is itself 0.008 off on the last board.
+    wave = {"alone": (30, 0, "tm"), "outside": (), "inside and below": (0, 0, "te", 1)}[name]
     assert modes.close_pairs(stack)[0] == pairs
     paired = mom.solve(stack, w, 28, *wave)
     monkeypatch.setattr(modes, "PAIR_ORDER", np.inf)

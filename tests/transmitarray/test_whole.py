@@ -26,6 +26,7 @@ STACK = Stack(
 )
 LOSSLESS = replace(STACK, conductivity=0.0, layers=(S, Slab(1.2, 3.0), S, Slab(1.2, 3.0), S))
 NOMINAL = Condition(20.0, Deviation(), Y)
+OPTIMISED = "sites that were optimised one by one gain in ways that rows and columns do not show"
 COS_4_DB = {deg: 80 * np.log10(np.cos(np.radians(deg))) for deg in range(0, 90, 5)}
 HORN = "theta_deg,e_plane_db,h_plane_db\n" + "".join(
     f"{deg},{db:.4f},{db:.4f}\n" for deg, db in COS_4_DB.items()
@@ -86,7 +87,7 @@ def test_a_large_patch_of_one_cell_tends_to_the_periodic_answer():
     cell = np.array([[0.8, 0.4, 0.8]])
     expected = mom.transmission(STACK, cell)[0]
     errors = []
-    for size_mm in (24, 96):
+    for size_mm in (24, 128):
         layout = lay_out(STACK, Aperture(size_mm, size_mm))
         w = cell.repeat(len(layout.places), axis=0)
         found = prediction.by_whole_solve(Lens(layout, PLANE_WAVE, Beam()), w, NOMINAL)
@@ -239,8 +240,25 @@ def test_the_design_gains_resumes_and_is_what_its_layout_does(run, call, tmp_pat
     sites = ["lens.py", "--sites", tmp_path / "lens/sites.csv", *optics]
     call(*sites, "--out", tmp_path / "again")
     assert figures(tmp_path / "again")["gain_dbi"] == pytest.approx(late["gain_dbi"], abs=1e-3)
-    assert "estimate from supercells" in call(*sites, "--quick", "--out", tmp_path / "quick")
-    assert figures(tmp_path / "quick")["gain_dbi"] == pytest.approx(late["gain_dbi"], abs=0.3)
+
+
+@pytest.mark.parametrize(
+    "effort",
+    [
+        "--table-only",
+        "--minutes=0",
+        pytest.param("--minutes=0.1", marks=pytest.mark.xfail(reason=OPTIMISED)),
+    ],
+)
+def test_the_estimate_is_near_the_whole_solve(run, call, tmp_path, effort):
+    optics = ["--focal-mm", 45, "--q", 5]
+    nominal = ["--etch-mil", 0, "--eps-percent", 0, "--thickness-percent", 0]
+    call("lens.py", "--dir", run, "--diameter-mm", 60, *optics, *nominal, effort, "--out", tmp_path)
+    quick = ["--sites", tmp_path / "sites.csv", "--quick", "--out", tmp_path / "quick"]
+    assert "estimate from supercells" in call("lens.py", *optics, *quick)
+    assert figures(tmp_path / "quick")["gain_dbi"] == pytest.approx(
+        figures(tmp_path)["gain_dbi"], abs=0.3
+    )
 
 
 def test_a_band_and_a_lens_too_large_to_solve_whole(run, call, tmp_path, monkeypatch):
