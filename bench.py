@@ -125,7 +125,7 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_run()
     parser.add_argument("--peer", type=Path, help="a folder that holds the mamba_ssm package")
-    parser.add_argument("--only", choices=PARTS, help="default: all")
+    parser.add_argument("--only", choices=PARTS, help="default: all but lenses")
     args = parser.parse_args()
     runs.check_finished(args.dir)
     responses.load(args.dir / "lut.npz")
@@ -139,7 +139,7 @@ def main() -> None:
         parts.append(scripts.rows(args.dir.resolve()))
     if "networks" in wanted:
         parts.append(network_rows())
-    if "lenses" in wanted:
+    if args.only == "lenses":
         parts.append(lens_rows(args.dir))
     if "cpu-peer" in wanted:
         parts.append(cpu_peer_rows())

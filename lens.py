@@ -71,7 +71,7 @@ def add_board_options(parser: cli.Parser) -> None:
 
 def add_effort_options(parser: cli.Parser) -> None:
     add = parser.add_argument_group("time").add_argument
-    minutes = "to optimise for, earlier runs included (20 steps, or at most 9 minutes)"
+    minutes = "to optimise for, earlier runs included (16 steps, or at most 7 minutes)"
     add("--minutes", type=cli.within(float, 0, 10_000), help=minutes)
     add("--table-only", action="store_true", help="use the table's own cells, not optimised")
     add("--quick", action="store_true", help="optimise nothing, and estimate from supercells")

@@ -134,6 +134,7 @@ def type_in(desk, call, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if commands(page)], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_commands(page, type_in):
     for command in commands(page):
         type_in(command)

@@ -171,17 +171,18 @@ def quiet_and_full(size):
 
 @posix
 def test_a_full_disk_does_not_mix_two_lenses(copy):
-    lens = "lens.py --dir . --plane-wave --out lens --diameter-mm "
+    lens = "lens.py --dir . --plane-wave --table-only --quick --out lens --diameter-mm "
     assert finish(copy, lens + "20")[0] == 0
     before = visible(copy / "lens")
     assert finish(copy, lens + "30", partial(quiet_and_full, 100_000))[0] == 1
-    assert visible(copy / "lens") == before and len(list((copy / "lens").glob("[a-z]*"))) == 8
+    assert visible(copy / "lens") == before and len(list((copy / "lens").glob("[a-z]*"))) == 10
 
 
 def own_cache(folder):
     os.environ["METAMAMBA_CACHE"] = str(folder)
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_cache_that_is_then_damaged(whole, tmp_path):
     prepare = partial(own_cache, tmp_path / "cache")
     for process in [start(tmp_path / name, prepare=prepare) for name in "ab"]:

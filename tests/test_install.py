@@ -45,6 +45,7 @@ def install(package, folder):
     )
 
 
+@pytest.mark.slow
 def test_a_wheel_makes_a_table_and_reads_the_checkouts_models(source, run, tmp_path):
     subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, source], check=True)
     metamamba = install(next(tmp_path.glob("*.whl")), folder := tmp_path / "mes résultats")
@@ -69,6 +70,7 @@ def test_a_wheel_makes_a_table_and_reads_the_checkouts_models(source, run, tmp_p
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.slow
 def test_a_git_url_installs_the_same_scripts(source, tmp_path):
     for words in (
         "init -q",

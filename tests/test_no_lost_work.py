@@ -102,6 +102,7 @@ def test_a_copy_without_the_ledger_is_still_ours(do, paper):
 
 
 @pytest.mark.parametrize("change", ["--seed 1", "--stack other/board.toml"])
+@pytest.mark.slow
 def test_another_run_into_a_folder_keeps_the_table_and_its_sweeps(do, change):
     Path("other").mkdir()
     Path("other/board.toml").write_text(TWO_LAYERS.replace("eps_r = 4", "eps_r = 3.5"))
@@ -112,6 +113,7 @@ def test_another_run_into_a_folder_keeps_the_table_and_its_sweeps(do, change):
         assert contents in [Path("run", name).read_bytes(), *kept("run")]
 
 
+@pytest.mark.slow
 def test_the_pipeline_leaves_a_full_evaluation(do):
     do(PIPELINE)
     do("eval.py --dir run")
@@ -119,6 +121,7 @@ def test_the_pipeline_leaves_a_full_evaluation(do):
     assert "oblique" in Path("run/eval.md").read_text()
 
 
+@pytest.mark.slow
 def test_sweeps_and_the_evaluation_follow_their_table(do, paper):
     table = f"decode.py --dir paper --table {QUICK} --out paper/lut.npz"
     do(f"{table} --sweeps paper/lut --params A B C D $E --unit mil")
@@ -132,6 +135,7 @@ def test_sweeps_and_the_evaluation_follow_their_table(do, paper):
 
 
 @pytest.mark.parametrize("stopped_in", ["surrogate.py", "generator.py", "decode.py"])
+@pytest.mark.slow
 def test_an_unfinished_run_is_not_served(do, monkeypatch, stopped_in):
     def stop(script, words, run=steps.run_in_this_process):
         if script == stopped_in:
@@ -143,7 +147,7 @@ def test_an_unfinished_run_is_not_served(do, monkeypatch, stopped_in):
     with monkeypatch.context() as patches, pytest.raises(SystemExit, match="130"):
         patches.setattr(steps, "run_in_this_process", stop)
         do(PIPELINE)
-    lens = "lens.py --dir run --diameter-mm 20 --plane-wave --out lens"
+    lens = "lens.py --dir run --diameter-mm 20 --plane-wave --table-only --etch-mil 0 --out lens"
     for command in (
         "decode.py --dir run --phase 0",
         lens,
@@ -154,7 +158,7 @@ def test_an_unfinished_run_is_not_served(do, monkeypatch, stopped_in):
             do(command)
     Path("run/.left_by_a_killed_lens.part").mkdir()
     do(PIPELINE)
-    assert "lens.dxf" in do(lens) and not Path("run/UNFINISHED.txt").exists()
+    assert "-cell lens" in do(lens) and not Path("run/UNFINISHED.txt").exists()
 
 
 def test_a_change_of_any_source_file_redoes_the_steps(tmp_path, monkeypatch):

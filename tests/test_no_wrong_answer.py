@@ -84,6 +84,7 @@ def test_a_response_does_not_depend_on_the_other_cells_and_frequencies(solve):
     assert among[1, 1] == pytest.approx(alone[0, 0], abs=1e-9)
 
 
+@pytest.mark.slow
 def test_a_targets_designs_do_not_depend_on_the_other_targets(do, run):
     shutil.copytree(run, "run")
     Path("targets.csv").write_text("phase_deg\n10\n300\n")

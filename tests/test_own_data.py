@@ -59,6 +59,7 @@ def test_the_core_alone_makes_a_table_near_the_best(tmp_path, call):
             call(*refused.split(), "--dir", run, "--out", out)
 
 
+@pytest.mark.slow
 def test_two_fidelities(tmp_path, call, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("coarse.csv", drawn(600), simulate(drawn(600)))

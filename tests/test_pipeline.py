@@ -61,15 +61,25 @@ def test_the_run_ends_with_what_to_know_of_its_table(run, call):
         f"mean {rows['t2'].mean():.4f}, least {rows['t2'].min():.4f}. Leg lengths are in mil"
         in printed
     )
-    assert (
-        f"shorter than the trace in {np.isin(w, [1, 2, 3]).any(1).sum()} of these cells" in printed
-    )
+    assert w.min() >= 4 and "break the board house" not in printed
 
 
+@pytest.mark.slow
 def test_polish_reaches_the_physical_limit(run, call, tmp_path):
-    call("decode.py", "--dir", run, "--table", "--out", tmp_path / "lut.npz")
+    options = ["--table", "--leg-min", 0, "--out", tmp_path / "lut.npz"]
+    assert "break the board house's rules" in call("decode.py", "--dir", run, *options)
     gap = np.array(LIMIT) - read(tmp_path / "lut.csv")[0]["t2"][::6]
     assert gap.mean() < 0.005 and gap.max() < 0.015
+
+
+def test_many_targets_share_one_search_and_are_all_verified(run, call, tmp_path):
+    phase_deg = np.random.default_rng(0).uniform(0, 360, 100)
+    np.savetxt(tmp_path / "targets.csv", phase_deg, header="phase_deg")
+    options = ["--targets", tmp_path / "targets.csv", "--show", 1, "--samples", 16, "--polish", 100]
+    call("decode.py", "--dir", run, *options, "--out", tmp_path / "x.npz", status=None)
+    rows, w = read(tmp_path / "x.csv")
+    t = solved(w, [20])[:, 0]
+    assert phases.miss_deg(t, phase_deg).max() <= 2.5 and np.mean(abs(t) ** 2) > 0.85
 
 
 def test_one_phase_within_limits(run, call, tmp_path):
@@ -160,7 +170,7 @@ def test_an_unfit_output_is_refused_before_any_work(
 
 
 def test_the_unverified_table_is_the_surrogates_best_sample(run, call, tmp_path):
-    common = ["--dir", run, "--table", "--samples", 16, "--out"]
+    common = ["--dir", run, "--table", "--samples", 16, "--leg-min", 0, "--out"]
     call("decode.py", *common, tmp_path / "x.npz", "--unverified", status=None)
     call("decode.py", *common, tmp_path / "y.npz", "--polish", 0, status=None)
     rows, w = read(tmp_path / "x.csv")
@@ -246,6 +256,7 @@ def test_band_figures_of_a_single_resonance():
     )
 
 
+@pytest.mark.slow
 def test_full_evaluation_has_every_baseline(call, tmp_path):
     (tmp_path / "board.toml").write_text(TWO_LAYERS)
     call(
@@ -323,6 +334,7 @@ def test_an_outside_solver_is_the_truth(tmp_path, call, capsys):
         assert "your solver" in row["note"] and ("missed" in row["note"] or not poor)
 
 
+@pytest.mark.slow
 def test_too_few_outside_results_are_not_taken_for_a_round(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     wait_for, path = (
@@ -338,6 +350,7 @@ def test_too_few_outside_results_are_not_taken_for_a_round(tmp_path, capsys, mon
     assert "20 of the 60 cells" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_over_a_band(tmp_path, call):
     command = "pipeline.py --size smoke --recipe paper --band-ghz 19 21 --dir"
     call(*command.split(), tmp_path, status=None)

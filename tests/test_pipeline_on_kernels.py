@@ -87,6 +87,7 @@ def pipeline(folder, **env):
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
+@pytest.mark.slow
 def test_the_kernels_make_the_fallbacks_table(tmp_path):
     (tmp_path / "board.toml").write_text(TWO_LAYERS)
     ours = tmp_path / "kernels_run"

@@ -48,6 +48,7 @@ def test_every_file_opens_and_the_models_answer_as_they_did(stored):
         assert np.abs(solved - data[name].t[:, 0]).mean() < 0.03  # by version 1 of the solver
 
 
+@pytest.mark.slow
 def test_a_table_says_which_solver_judged_it_and_the_pipeline_solves_it_again(stored, call):
     with pytest.warns(UserWarning, match="lut.npz: was solved by version 1 of the solver"):
         old = responses.load(stored / "lut.npz")

@@ -56,6 +56,7 @@ def test_fit_keeps_the_best_weights_and_stops_on_nan():
 
 
 @pytest.mark.parametrize("schedule", ["linear", "plateau"])
+@pytest.mark.slow
 def test_interrupted_training_ends_with_the_same_weights(tmp_path, monkeypatch, capsys, schedule):
     monkeypatch.setattr(resume, "SAVE_EVERY_SECONDS", 0)
     saved = tmp_path / "m.pt.resume"

@@ -23,8 +23,8 @@ from mom.array import reception
 from mom.threads import in_threads
 from transmitarray import whole
 
-STEPS = 20  # unless a time is asked for
-MOST_MINUTES = 9  # likewise
+STEPS = 16  # unless a time is asked for
+MOST_MINUTES = 7  # likewise
 TOLERANCE = 0.08  # of the solves: the two together give the gain to about 0.01 dB
 SOFTNESS_DB = 0.3  # cases this near the least count nearly as much
 RATE = 0.025  # the longest step, as a share of a leg

@@ -13,7 +13,7 @@ import bench
 import cell
 import kernels
 import mom
-from benchmarks import backbones, contest, mixers, networks, peer, scripts, shapes
+from benchmarks import backbones, contest, cpu_peer, mixers, networks, peer, scripts, shapes
 from benchmarks.rows import Row, record
 from common import device, responses
 from common.errors import BadInput
@@ -73,13 +73,16 @@ def test_a_jobs_memory_is_its_own(folder):
     assert 0 < memory.value < held.nbytes / 2**20
 
 
-def test_a_cpu_runs_the_other_parts_and_says_so(folder, call):
+def test_a_cpu_runs_the_other_parts_and_says_so(folder, call, monkeypatch):
+    monkeypatch.setattr(cpu_peer, "LENGTHS", (20,))
+    monkeypatch.setattr(cpu_peer, "TOKENS", 40)
     printed = call("bench.py", "--dir", folder, "--peer", folder / "nowhere").splitlines()
     assert printed[0] == "the kernels and mamba-ssm will not be timed: no GPU"
     found = figures(folder / "bench_all.csv")
     assert printed[-1] == f"{folder / 'bench_all.csv'}: {len(found)} figures"
     assert all(0 < value < np.inf for value in found.values())
-    assert [name for name in found if not name.startswith("labels")] == [
+    assert "mixer on the CPU, length 20, forward and backward" in found
+    assert [name for name in found if not name.startswith(("labels", "mixer"))] == [
         "full wave, tables in memory",
         "paper recipe, surrogate, AdamW step of 8 cells",
         "paper recipe, surrogate, predicting",
@@ -92,6 +95,7 @@ def test_a_cpu_runs_the_other_parts_and_says_so(folder, call):
     ]
 
 
+@pytest.mark.slow
 def test_only_kernels_needs_a_gpu(folder, call):
     with pytest.raises(SystemExit, match="^bench.py: the kernels cannot be timed: no GPU$"):
         call("bench.py", "--dir", folder, "--only", "kernels")

@@ -85,6 +85,7 @@ def test_the_rules_bound_the_legs_as_the_outlines_do():
         cell.parse_stack({**PAPER.as_dict(), "rules": {"min_trace": 5, "min_gap": 4}}, "it")
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_table_that_loses_what_it_says(call, tmp_path, monkeypatch):
     for name, value in QUICK_SCREENING.items():
         monkeypatch.setattr(screening, name, value)

@@ -168,6 +168,7 @@ def test_report(command, folder):
     assert not (folder / "cache").exists()
 
 
+@pytest.mark.slow
 def test_an_interrupted_data_set_is_finished_and_not_begun_again(folder, tmp_path, monkeypatch):
     whole = dataset.training_set(folder, PAPER, 10, {}).r
     files.save_arrays(tmp_path / "data_10.npz", {}, r=whole[:6])

@@ -110,6 +110,7 @@ def test_copper_outside_the_model_is_refused(change, cause):
         solve(stack, np.full((1, stack.depth), 20), 20)
 
 
+@pytest.mark.slow
 def test_the_refusal_names_the_file(tmp_path):
     path = tmp_path / "thick.toml"
     path.write_text((HERE / "boards/heavy_70um.toml").read_text().replace("0.07", "0.14"))

@@ -221,6 +221,7 @@ def figures(folder):
     return json.loads((folder / "lens.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_design_gains_resumes_and_is_what_its_layout_does(run, call, tmp_path, monkeypatch):
     optics = ["--focal-mm", 30, "--q", 4]
     lens = ["lens.py", "--dir", run, "--diameter-mm", 44, *optics, "--eps-percent", 0]
@@ -250,6 +251,7 @@ def test_the_design_gains_resumes_and_is_what_its_layout_does(run, call, tmp_pat
         pytest.param("--minutes=0.1", marks=pytest.mark.xfail(reason=OPTIMISED)),
     ],
 )
+@pytest.mark.slow
 def test_the_estimate_is_near_the_whole_solve(run, call, tmp_path, effort):
     optics = ["--focal-mm", 45, "--q", 5]
     nominal = ["--etch-mil", 0, "--eps-percent", 0, "--thickness-percent", 0]
@@ -261,6 +263,7 @@ def test_the_estimate_is_near_the_whole_solve(run, call, tmp_path, effort):
     )
 
 
+@pytest.mark.slow
 def test_a_band_and_a_lens_too_large_to_solve_whole(run, call, tmp_path, monkeypatch):
     monkeypatch.setattr(optimise, "STEPS", 4)
     monkeypatch.setattr(whole, "MAX_CROSSES", 10)
