@@ -22,7 +22,6 @@ from cell import Rules, Stack, load_stack
 from common import cli, runs
 from common.errors import BadInput
 from design.tolerances import Deviation, tolerances_of
-from mom.array.solver import is_solvable
 from transmitarray import assembly, choice, design, feed, optics, output, sites
 from transmitarray.assessment import Demands, assess
 from transmitarray.feed import FAR_MM, PLANE_WAVE, POLARISATIONS, Feed
@@ -154,7 +153,7 @@ def main() -> None:
     figures: dict[str, float] = {}
     if args.sites:
         pass
-    elif args.table_only or not is_solvable(layout.stack):
+    elif args.table_only or not design.can_optimise(layout.stack):
         w, figures = design.from_table(lens, lut, demands)
     else:
         job = [repr(part) for part in (lens[1:], layout.aperture, layout.stack, demands, args.seed)]

@@ -130,6 +130,8 @@ def train_default(
     optimisers = muon_and_adamw(model, model.backbone.projections(), rate)
     if not held_out.any():
         train.fit(model, loss, optimisers, steps, resume=resume)
+        for parameter in model.head.parameters():
+            parameter.data *= size.sharpening
         return model, w, t
     epoch = max(1, steps // VALIDATIONS)
     train.fit(model, loss, optimisers, steps, "linear", validate, epoch, resume)

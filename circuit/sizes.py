@@ -15,14 +15,17 @@ class Size:
     # The full generator sees a cell some 60 times, and has the parameters to memorise it. The
     # smaller ones have fewer parameters than their corpus has cells.
     generator_validation_cells: int = 0
+    # A briefly trained generator hedges. Its logits are multiplied by this once it is trained.
+    sharpening: float = 1.0
 
 
 SMALL = Size(
     calibration=Training(narrow(32, layers=1), batch=128, rate=5e-3, steps=2000),
-    generator=Training({**narrow(64, layers=2), "mlp": 96}, batch=256, rate=1.5e-2, steps=6000),
+    generator=Training({**narrow(64, layers=2), "mlp": 96}, batch=256, rate=1.5e-2, steps=3000),
     corpus_cells=500_000,
     budget=8192,
-    cpu_seconds=170,
+    cpu_seconds=90,
+    sharpening=1.25,
 )
 SIZES = {
     "smoke": Size(
@@ -39,6 +42,7 @@ SIZES = {
         generator=SMALL.generator._replace(steps=24_000),
         budget=32_768,
         cpu_seconds=600,
+        sharpening=1.0,
     ),
     "full": Size(
         calibration=Training(PAPER_BACKBONE, batch=1024, rate=1e-3, steps=6000),

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mom
+from cell import Stack
 from common.errors import BadInput
 from design import band_table, likeness
 from design.band_table import Case
 from design.search import Found
+from mom.array.solver import is_solvable
 from transmitarray import choice, ideal, optics, optimise, spillover, supercells, whole
 from transmitarray.assessment import Demands
 from transmitarray.choice import Lut
@@ -30,6 +32,10 @@ MAX_TABLE_LOSS_DB = 4.5  # against perfect cells; a table of two phases loses 3.
 class Design(NamedTuple):
     w: NDArray  # (site, layer)
     figures: dict[str, float]  # of the way there
+
+
+def can_optimise(stack: Stack) -> bool:
+    return is_solvable(stack) and len(stack.etchable_legs) > 1
 
 
 def check_table(lens: Lens, lut: Lut, condition: Condition) -> None:

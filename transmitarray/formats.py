@@ -17,7 +17,7 @@ DXF_COLOURS = 7  # the standard ones, numbered from 1
 GERBER_HEADER = """\
 G04 #@! TF.GenerationSoftware,MetaMamba,lens.py*
 G04 #@! TF.FileFunction,{function}*
-G04 #@! TF.FilePolarity,Positive*
+G04 #@! TF.FilePolarity,{polarity}*
 G04 #@! TF.SameCoordinates,Original*
 %FSLAX46Y46*%
 %MOMM*%
@@ -47,9 +47,20 @@ def nanometres(mm: NDArray) -> NDArray:
     return np.rint(mm * 10**DIGITS).astype(np.int64)
 
 
+def polarity_of(function: str) -> str:
+    """A mask's file shows where there is none."""
+    return "Negative" if function.startswith("Soldermask") else "Positive"
+
+
+def gerber_header(function: str) -> str:
+    return GERBER_HEADER.format(
+        function=function, polarity=polarity_of(function), line_mm=PROFILE_LINE_MM
+    )
+
+
 def gerber_regions(function: str, loops: Loops) -> str:
     """Dark regions for loops that run anticlockwise, and clear ones, each over those before it."""
-    text = GERBER_HEADER.format(function=function, line_mm=PROFILE_LINE_MM)
+    text = gerber_header(function)
     if not loops:
         return text + "M02*\n"
     counts = np.array([len(loop) for loop in loops])
@@ -69,7 +80,7 @@ def gerber_regions(function: str, loops: Loops) -> str:
 
 def gerber_profile(edge: NDArray) -> str:
     moves = [f"X{x}Y{y}D01*\n" for x, y in nanometres(edge).tolist()]
-    header = GERBER_HEADER.format(function="Profile,NP", line_mm=PROFILE_LINE_MM)  # not plated
+    header = gerber_header("Profile,NP")  # not plated
     return "".join([header, moves[-1].replace("D01", "D02"), *moves, "M02*\n"])
 
 

@@ -28,8 +28,8 @@ Finished thickness {finished_mm:.4f} mm, over any outer copper; the rows add up 
 """
 NOTES = """\
 A dielectric is measured from copper to copper, as pressed. A bond also fills the gaps in copper.
-A face with no copper row is etched clear.
-All files are positive, in mm, at finished size and seen from the top. Do not mirror them.
+A face with no copper row is etched clear, but for any mark in the margin.
+All copper is positive, in mm, at finished size and seen from the top. Do not mirror them.
 The copper is a tuned circuit: add no solder mask, plating, nickel finish or copper thieving.
 The only legend is the mark in the margin: it is on the incident side, and its arrow points to +y.
 """
@@ -175,7 +175,7 @@ def job_file(
             }
         ],
         "FilesAttributes": [
-            {"Path": file, "FileFunction": function, "FilePolarity": "Positive"}
+            {"Path": file, "FileFunction": function, "FilePolarity": formats.polarity_of(function)}
             for file, function in functions.items()
         ],
         "MaterialStackup": stackup,
@@ -195,8 +195,14 @@ def write_package(
     layers = copper_layers(rows, outlines)
     drawn = list(layers.values())
     mark = assembly.mark_of(board, number)
+    if len(layers) == 1:  # order forms want both faces, and readers no empty file
+        side, suffix = ("L2,Bot", "gbl") if drawn[0].file.endswith("gtl") else ("L1,Top", "gtl")
+        drawn.append(Layer(f"lens_bare.{suffix}", f"Copper,{side}", mark))
     if mark:
         drawn.append(Layer("lens_mark.gto", "Legend,Top", mark))
+    # With no mask file, a house covers the whole board. These open the mask everywhere.
+    drawn.append(Layer("lens_no_mask.gts", "Soldermask,Top", [board.edge]))
+    drawn.append(Layer("lens_no_mask.gbs", "Soldermask,Bot", [board.edge]))
     contents = {layer.file: formats.gerber_regions(layer.function, layer.loops) for layer in drawn}
     functions = {layer.file: layer.function for layer in drawn}
     contents["lens_outline.gko"] = formats.gerber_profile(board.edge)

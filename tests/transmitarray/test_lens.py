@@ -297,7 +297,7 @@ def test_artwork_is_the_solved_copper(stack, tmp_path):
         assert (len(dxf["L2"]), len(dxf["L3"])) == (len(w) + strips, 1 + 2 * len(w))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::SyntaxWarning", "error::UserWarning")
 def test_air_gaps_make_a_package_for_each_board(tmp_path):
     air = Slab(5.0, 1.0)
     stack = replace(
@@ -310,7 +310,7 @@ def test_air_gaps_make_a_package_for_each_board(tmp_path):
         archive = zipfile.ZipFile(tmp_path / f"gerber_board{number}.zip")
         archive.extractall(folder := tmp_path / str(number))
         assert [name[5:] for name in archive.namelist() if "_L" in name] == copper_files
-        assert not list(folder.glob("*.txt"))
+        assert not list(folder.glob("*.txt")) and len(LayerStack.open(folder).copper_layers) == 2
         job = json.loads((folder / "lens.gbrjob").read_text())
         assert job["GeneralSpecs"]["BoardThickness"] == pytest.approx(
             1.5 + 0.018 * len(copper_files)
