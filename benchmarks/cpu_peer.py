@@ -1,6 +1,7 @@
 """One mixer layer on the CPU, forward and backward, beside that of the transformers package."""
 
 import importlib.util
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,9 +14,9 @@ from common.sizes import PAPER_BACKBONE
 from kernels import fallback
 
 LENGTHS = (5, 16, 64, 256, 1024, 8192)
-TOKENS = 8192  # in a batch
+TOKENS = 2048  # in a batch, unless one sequence has more
 CHUNKS = (8, 16, 32, 64, 128)  # the peer is timed at its best
-REPEATS = 3
+REPEATS = 2
 
 
 def ours() -> Callable[[Tensor], Tensor]:
@@ -29,7 +30,13 @@ def ours() -> Callable[[Tensor], Tensor]:
 
 
 def theirs(chunk: int) -> nn.Module:
-    from transformers.models.mamba2.modeling_mamba2 import Mamba2Config, Mamba2Mixer
+    # transformers would take our folder kernels/ for the package of that name.
+    own = sys.modules["kernels"]
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        from transformers.models.mamba2.modeling_mamba2 import Mamba2Config, Mamba2Mixer
+    finally:
+        sys.modules["kernels"] = own
 
     sizes = PAPER_BACKBONE
     config = Mamba2Config(
@@ -45,7 +52,7 @@ def theirs(chunk: int) -> nn.Module:
 
 def milliseconds(mixer: Callable[[Tensor], Tensor], length: int) -> float:
     """The best of some runs, after one that warms up."""
-    u = torch.randn(TOKENS // length, length, PAPER_BACKBONE["width"], requires_grad=True)
+    u = torch.randn(max(1, TOKENS // length), length, PAPER_BACKBONE["width"], requires_grad=True)
     times = []
     for _ in range(1 + REPEATS):
         began = time.perf_counter()

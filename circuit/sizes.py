@@ -24,8 +24,8 @@ SMALL = Size(
     generator=Training({**narrow(64, layers=2), "mlp": 96}, batch=256, rate=1.5e-2, steps=3000),
     corpus_cells=500_000,
     budget=8192,
-    cpu_seconds=90,
-    sharpening=1.25,
+    cpu_seconds=110,
+    sharpening=1.35,
 )
 SIZES = {
     "smoke": Size(

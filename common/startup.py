@@ -5,7 +5,7 @@ import signal
 import sys
 
 INTERRUPTED_STATUS = 130
-SPIN_COUNT = 3000
+SPIN_COUNT = 10_000
 
 
 def say_interrupted() -> None:
