@@ -72,6 +72,7 @@ def test_the_surrogate_learns_by_regression(sa, pretrained):
     assert mse(pretrained, test) < 0.06 * variance
 
 
+@pytest.mark.slow
 def test_the_surrogate_follows_another_solver_and_rehearsal_keeps_the_first(sa, pretrained):
     def calibrated():
         device.seeded(0)

@@ -78,7 +78,7 @@ def test_many_targets_share_one_search_and_are_all_verified(run, call, tmp_path)
     options = ["--targets", tmp_path / "targets.csv", "--show", 1, "--samples", 16, "--polish", 100]
     call("decode.py", "--dir", run, *options, "--out", tmp_path / "x.npz", status=None)
     rows, w = read(tmp_path / "x.csv")
-    t = solved(w, [20])[:, 0]
+    t = solved(w)
     assert phases.miss_deg(t, phase_deg).max() <= 2.5 and np.mean(abs(t) ** 2) > 0.85
 
 

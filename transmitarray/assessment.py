@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from common import cells
 from common.progress import track
 from design.band_table import band_points
 from design.tolerances import Deviation, Tolerances
@@ -18,6 +19,7 @@ from transmitarray.optics import Condition, Lens
 from transmitarray.prediction import ESTIMATE, IDEAL, WHOLE, Prediction
 
 MAX_SWEPT_CROSSES = 5000  # that are no mirror image; above it sweep and corners follow the ideal's
+MOST_DISTINCT = 0.8  # of those sites have cells of their own, if they came from a table
 SWEEP_STEP = 0.0125  # of the frequency, at first
 SWEEP_GROWTH = 1.25  # of the step
 SWEEP_REACH = 0.4  # of the frequency
@@ -45,7 +47,10 @@ class Assessment(NamedTuple):
 def method_for(lens: Lens, w: NDArray, is_quick: bool) -> str:
     if not is_solvable(lens.layout.stack):
         return IDEAL
-    return WHOLE if whole.fits(lens, lens.layout.mirrors_of(w)) and not is_quick else ESTIMATE
+    mirrors = lens.layout.mirrors_of(w)
+    # Cells that were optimised one by one gain in ways that rows and columns do not show.
+    from_table = len(cells.distinct(w)) <= MOST_DISTINCT * lens.layout.is_listed(mirrors).sum()
+    return WHOLE if whole.fits(lens, mirrors) and not (is_quick and from_table) else ESTIMATE
 
 
 def gains_of(

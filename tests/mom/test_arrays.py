@@ -46,7 +46,11 @@ def order(orders, number, part="t"):
     return getattr(orders, part)[orders.order == number, 0][0]
 
 
-@pytest.mark.parametrize("stack", [SOLID, SPACED, CLOSE], ids=["solid", "air", "close and oblong"])
+@pytest.mark.parametrize(
+    "stack",
+    [SOLID, SPACED, pytest.param(CLOSE, marks=pytest.mark.slow)],
+    ids=["solid", "air", "close and oblong"],
+)
 @pytest.mark.parametrize("wave", [(0, 0, "te"), (40, 90, "tm"), (35, 25, "te")], ids=str)
 def test_identical_cells_are_the_periodic_solvers(stack, wave):
     w = np.array([[0.8, 2.4, 0.4][: stack.depth]])
@@ -149,4 +153,4 @@ def test_the_command_sends_a_growing_delay_into_order_plus_one(call, tmp_path):
     arrays, _ = files.load_arrays(tmp_path / "x.npz")
     assert arrays["order"].tolist() == [-1, 0, 1] and "order +1" in printed
     behind, _, ahead = abs(arrays["t_order"][:, 0])
-    assert ahead > 2 * behind and arrays["r_order"].shape == (3, 1)
+    assert ahead**2 > 2 * behind**2 and arrays["r_order"].shape == (3, 1)

@@ -26,7 +26,6 @@ STACK = Stack(
 )
 LOSSLESS = replace(STACK, conductivity=0.0, layers=(S, Slab(1.2, 3.0), S, Slab(1.2, 3.0), S))
 NOMINAL = Condition(20.0, Deviation(), Y)
-OPTIMISED = "sites that were optimised one by one gain in ways that rows and columns do not show"
 COS_4_DB = {deg: 80 * np.log10(np.cos(np.radians(deg))) for deg in range(0, 90, 5)}
 HORN = "theta_deg,e_plane_db,h_plane_db\n" + "".join(
     f"{deg},{db:.4f},{db:.4f}\n" for deg, db in COS_4_DB.items()
@@ -163,6 +162,13 @@ def test_circular_polarisation_of_a_square_lens_is_its_linear_one():
     assert np.vdot(beams.crossed((0.6, 0.8j)), (0.6, 0.8j)) == 0
 
 
+def test_quick_solves_whole_what_no_table_made():
+    lens = Lens(disc(44), Feed(30, 3), Beam())
+    own_cells = np.random.default_rng(0).choice(STACK.legs, (len(lens.layout.places), 3))
+    assert assessment.method_for(lens, own_cells, is_quick=True) == prediction.WHOLE
+    assert assessment.method_for(lens, random_cells(lens.layout), True) == prediction.ESTIMATE
+
+
 def test_a_horn_of_cos_q_is_that_feed_however_it_is_saved(tmp_path):
     cos_theta = np.cos(np.radians(np.arange(0, 70, 3.3)))
     header, *rows = HORN.splitlines()
@@ -243,14 +249,7 @@ def test_the_design_gains_resumes_and_is_what_its_layout_does(run, call, tmp_pat
     assert figures(tmp_path / "again")["gain_dbi"] == pytest.approx(late["gain_dbi"], abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    "effort",
-    [
-        "--table-only",
-        "--minutes=0",
-        pytest.param("--minutes=0.1", marks=pytest.mark.xfail(reason=OPTIMISED)),
-    ],
-)
+@pytest.mark.parametrize("effort", ["--table-only", "--minutes=0"])
 @pytest.mark.slow
 def test_the_estimate_is_near_the_whole_solve(run, call, tmp_path, effort):
     optics = ["--focal-mm", 45, "--q", 5]
