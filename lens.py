@@ -21,9 +21,12 @@ from pathlib import Path
 from cell import Rules, Stack, load_stack
 from common import cli, runs
 from common.errors import BadInput
+from common.meta import Origin
 from design.tolerances import Deviation, tolerances_of
 from transmitarray import assembly, choice, design, feed, optics, output, sites
 from transmitarray.assessment import Demands, assess
+from transmitarray.choice import Lut
+from transmitarray.design import Design
 from transmitarray.feed import FAR_MM, PLANE_WAVE, POLARISATIONS, Feed
 from transmitarray.layout import Aperture, Board, Layout, lay_out
 from transmitarray.optics import MAX_OFF_AXIS_DEG, Beam, Lens
@@ -129,6 +132,17 @@ def demands_of(args: Namespace, stack: Stack, nominal: Deviation) -> Demands:
     return Demands(band_ghz, tolerances_of(stack, **TOLERANCES | given), nominal)
 
 
+def designed(args: Namespace, lens: Lens, lut: Lut, demands: Demands, origin: Origin) -> Design:
+    layout, *optics_asked = lens
+    if args.table_only or not design.can_optimise(layout.stack):
+        return design.from_table(lens, lut, demands)
+    # A stopped job goes on if all that decides its design is the same, whatever time it is given.
+    job = [repr(part) for part in (optics_asked, layout.aperture, layout.stack, demands, args.seed)]
+    minutes = 0 if args.quick and args.minutes is None else args.minutes
+    budget = Budget(minutes, args.out / output.PROGRESS, [*job, *origin["inputs"].values()])
+    return design.with_neighbours(lens, lut, demands, budget, args.seed)
+
+
 def main() -> None:
     args = arguments()
     named = load_stack(args.stack) if args.stack else None
@@ -151,17 +165,8 @@ def main() -> None:
     outputs = cli.outputs(output.paths(args.out, layout.stack), inputs, args.seed)
 
     figures: dict[str, float] = {}
-    if args.sites:
-        pass
-    elif args.table_only or not design.can_optimise(layout.stack):
-        w, figures = design.from_table(lens, lut, demands)
-    else:
-        job = [repr(part) for part in (lens[1:], layout.aperture, layout.stack, demands, args.seed)]
-        minutes = 0 if args.quick and args.minutes is None else args.minutes
-        budget = Budget(
-            minutes, args.out / output.PROGRESS, [*job, *outputs.origin["inputs"].values()]
-        )
-        w, figures = design.with_neighbours(lens, lut, demands, budget, args.seed)
+    if not args.sites:
+        w, figures = designed(args, lens, lut, demands, outputs.origin)
     judged = assess(lens, w, demands, args.quick, int(args.refine))
     judged.figures.update(figures)
     with outputs.writing():

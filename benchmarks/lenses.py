@@ -71,7 +71,7 @@ def deflectors(lut: Lut, demands: Demands) -> list[NDArray]:
     for n, (freq_ghz, deviation) in enumerate(cases):
         coupling = coupling_of(as_made(stack, table.w, deviation)[0], freq_ghz, like=stack)
         parts.append(Part(n, deflector_path(coupling, count), deviation, np.arange(count)))
-    problem = Problem(stack, parts, len(parts))
+    problem = Problem(stack, stack.etchable_legs, parts, len(parts))
     designs = []
     for offset in np.arange(OFFSETS) / OFFSETS:
         rows = np.rint((np.arange(count) + offset) / count * len(table.w)).astype(int)

@@ -44,6 +44,7 @@ class Part(NamedTuple):
 
 class Problem(NamedTuple):
     stack: Stack
+    legs: NDArray  # those that may be used, rising
     parts: list[Part]
     threads: int
 
@@ -89,7 +90,7 @@ def saved_or_new(w: NDArray, budget: Budget) -> State:
 
 def evaluate(problem: Problem, token: NDArray) -> tuple[NDArray, NDArray]:
     """The gain in dB (case,) of the legs token (row, layer), and its slopes (case, row, layer)."""
-    legs = problem.stack.etchable_legs
+    legs = problem.legs
     w, shorter, longer = legs[np.clip([token, token - 1, token + 1], 0, len(legs) - 1)]
 
     def legs_of(part: Part) -> NDArray:
@@ -121,7 +122,7 @@ def nearest(legs: NDArray, w: NDArray) -> NDArray:
 
 def step(problem: Problem, state: State, pace: float) -> State:
     """Solve the design as it stands, keep it if it is the best, and move on at a pace up to 1."""
-    legs = problem.stack.etchable_legs
+    legs = problem.legs
     token = nearest(legs, state.w)
     gains_db, slopes = evaluate(problem, token)
     weights = np.exp((gains_db.min() - gains_db) / SOFTNESS_DB)
@@ -158,7 +159,7 @@ def run(set_up: Callable[[], Problem], w: NDArray, budget: Budget) -> State:
         return state
     problem = set_up()
     for part in problem.parts:  # once for a stack, and not counted as time spent
-        legs = np.outer(problem.stack.etchable_legs, np.ones(problem.stack.depth))
+        legs = np.outer(problem.legs, np.ones(problem.stack.depth))
         whole.build_tables(part.path.coupling, as_made(problem.stack, legs, part.deviation)[1])
     with Progress("optimising", 1) as progress:
         while budget.spent(state) < 1:

@@ -14,7 +14,7 @@ from common import responses
 from common.errors import BadInput
 from design.tolerances import Deviation, as_made
 from mom.array import reception, solver
-from transmitarray import assessment, beams, feed, optimise, prediction, whole
+from transmitarray import assessment, beams, choice, design, feed, optimise, prediction, whole
 from transmitarray.feed import PLANE_WAVE, Feed, X, Y
 from transmitarray.layout import Aperture, Layout, lay_out
 from transmitarray.optics import Beam, Condition, Lens
@@ -160,6 +160,17 @@ def test_circular_polarisation_of_a_square_lens_is_its_linear_one():
     assert left.figures["axial_ratio_db"] < 0.05
     assert prediction.axial_ratio_db(3, 1j) == pytest.approx(20 * np.log10(2))
     assert np.vdot(beams.crossed((0.6, 0.8j)), (0.6, 0.8j)) == 0
+
+
+def test_a_design_starts_from_the_table_where_the_search_lacks_its_cells(run, tmp_path):
+    lut = choice.load_lut(run / "lut.npz")
+    lens = Lens(disc(44), Feed(32, 5), Beam(25, 0))
+    demands = assessment.Demands(None, None, Deviation())
+    started = design.with_neighbours(lens, lut, demands, optimise.Budget(0, tmp_path / "x", []), 0)
+    own_dbi, started_dbi = (
+        whole.gain_dbi(lens, x.w, NOMINAL) for x in (design.from_table(lens, lut, demands), started)
+    )
+    assert (started.w == 0).any() and started_dbi > own_dbi - 0.01
 
 
 def test_quick_solves_whole_what_no_table_made():
