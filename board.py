@@ -22,12 +22,12 @@ from common import cli, files, phases, responses, tables
 from common.designs import Designs, Targets
 from common.meta import ResponseMeta
 from design import laminates, screening, stack_picture, stacks
+from design.band_table import MAX_BAND_RATIO
 from design.screening import Finalist, Losses
 from design.stacks import Specification
 from design.tolerances import Tolerances
 
 FILES = ("lut.npz", "lut.csv", "stack.toml", "board.png")
-MAX_BAND_RATIO = 1.5
 POOL_CELLS = 20_000
 
 

@@ -22,6 +22,7 @@ from cell import Rules, Stack, load_stack
 from common import cli, runs
 from common.errors import BadInput
 from common.meta import Origin
+from design.band_table import MAX_BAND_RATIO
 from design.tolerances import Deviation, tolerances_of
 from transmitarray import assembly, choice, design, feed, optics, output, sites
 from transmitarray.assessment import Demands, assess
@@ -33,7 +34,6 @@ from transmitarray.optics import MAX_OFF_AXIS_DEG, Beam, Lens
 from transmitarray.optimise import Budget
 
 TOLERANCES = {"etch_mil": 0.5, "eps_percent": 1.5, "thickness_percent": 5.0}
-MAX_BAND_RATIO = 1.5
 DESIGN_OPTIONS = ("minutes", "table_only", "min_trace_mm", "min_gap_mm")
 
 

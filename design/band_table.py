@@ -28,6 +28,7 @@ STAGES = 3  # of the search, between which the shifts are chosen anew
 KEEP = 60  # cells of each row
 PLAIN_SHARE = 0.3  # of the solves, for finding efficient cells in the first case alone
 BAND_STEP = 0.07  # of the frequency, at most, between those that are designed for
+MAX_BAND_RATIO = 1.5  # of a band's highest frequency to its lowest
 NOMINAL = Deviation()
 
 

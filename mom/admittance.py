@@ -88,13 +88,19 @@ def reaction(sources: Sources, g: NDArray) -> NDArray:
     return np.tensordot(sources.tests, fields_of(sources, g), axes=([0, 1], [0, 1]))
 
 
+def on_ports(sources: Sources, carried: int, series: int) -> tuple[NDArray, NDArray]:
+    """The sources (port, member) and the tests (member, port) as the cascade has them."""
+    made = np.vstack([sources.made[:carried, 0], sources.made[:series, 1]])
+    tests = np.vstack([sources.tests[:carried, 0], -sources.tests[:series, 1]])
+    return made, tests.T
+
+
 def metal_two_port(spec: SheetSpec, table: Table, wave: Wave, modes: Modes, g: NDArray) -> NDArray:
     """Eq. 15."""
     sources = sources_of(spec, table, wave, modes)
     galerkin = static_matrix(spec, table, wave) + reaction(sources, g)
-    made = np.vstack([sources.made[: modes.carried, 0], sources.made[: modes.series, 1]])
-    tests = np.vstack([sources.tests[: modes.carried, 0], -sources.tests[: modes.series, 1]])
-    return made @ np.linalg.solve(galerkin, tests.T)
+    made, tests = on_ports(sources, modes.carried, modes.series)
+    return made @ np.linalg.solve(galerkin, tests)
 
 
 def open_share(spec: SheetSpec) -> float:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cell import Slab
 from mom import lines
-from mom.admittance import TO_NEAR_SIDE, Sources, fields_of, reaction
+from mom.admittance import TO_NEAR_SIDE, Sources, fields_of, on_ports, reaction
 from mom.green import plane_impedances
 from mom.modes import Modes
 
@@ -60,13 +60,14 @@ def half_of(static: NDArray, sources: Sources, g: Impedances, is_far: bool) -> H
     if is_far:
         made = g.to_near @ made
         tests = g.to_near @ tests
+    at_ports, port_tests = on_ports(Sources(made, tests), carried, series=carried)
     at_other = fields_of(sources, g.near_from_far if is_far else g.far_from_near)
     return Half(
         own=static + reaction(sources, g.far if is_far else g.near),
         tests=np.concatenate(sources.tests, dtype=np.complex64).T,
         at_other=np.concatenate(at_other, dtype=np.complex64),
-        sources=np.vstack([made[:, 0], made[:, 1]]),
-        port_tests=np.vstack([tests[:, 0], -tests[:, 1]]).T,
+        sources=at_ports,
+        port_tests=port_tests,
     )
 
 

@@ -76,14 +76,19 @@ def first_table(lut: Lut, cases: list[Case], middle: Case, seed: int) -> Found:
     return Found(w, t[:, 0])
 
 
+def symmetric(lens: Lens, chosen: NDArray) -> NDArray:
+    """The choices (site,), with each mirror image taking its original's."""
+    mirrors = lens.beam.mirrors
+    return chosen[lens.layout.is_listed(mirrors)][lens.layout.originals(mirrors)]
+
+
 def own_choice(lens: Lens, lut: Lut, condition: Condition) -> tuple[Found, NDArray, int]:
     """The LUT's etchable cells, each site's among them by rays, and how many were replaced."""
     label = partial(ideal.transmission, lens, condition=condition)
     w, replaced = choice.etchable(lut, label)
     table = Found(w, label(w))
     chosen = choice.choose(np.outer(optics.paths(lens, condition.freq_ghz), table.t)).chosen
-    mirrors = lens.beam.mirrors
-    return table, chosen[lens.layout.is_listed(mirrors)][lens.layout.originals(mirrors)], replaced
+    return table, symmetric(lens, chosen), replaced
 
 
 def rim_correction(lens: Lens, condition: Condition) -> complex:
@@ -92,13 +97,12 @@ def rim_correction(lens: Lens, condition: Condition) -> complex:
     return RIMLESS_SHARE * (through_air - through_board)
 
 
-def rows_for(lens: Lens, t: NDArray, condition: Condition, mirrors: Mirrors) -> NDArray:
-    """Each site's row (site,) of a table with t (row,). Mirror images take the same."""
-    layout = lens.layout
+def rows_for(lens: Lens, t: NDArray, condition: Condition) -> NDArray:
+    """Each site's row (site,) of a table with t (row,)."""
     incident, radiated = supercells.fields_of(lens, condition)
     beyond = spillover.spillover_of(lens, condition).through_board + rim_correction(lens, condition)
     chosen = choice.choose(np.outer(incident * radiated, t), beyond).chosen
-    return chosen[layout.is_listed(mirrors)][layout.originals(mirrors)]
+    return symmetric(lens, chosen)
 
 
 def whole_parts(lens: Lens, conditions: list[Condition], mirrors: Mirrors) -> list[Part]:
@@ -147,7 +151,7 @@ def with_neighbours(lens: Lens, lut: Lut, demands: Demands, budget: Budget, seed
     check_table(lens, lut, middle._replace(freq_ghz=stack.freq_ghz))
     cases = cases_of(stack.freq_ghz, demands)
     table = first_table(lut, cases, Case(middle_ghz, demands.nominal), seed)
-    rows = rows_for(lens, table.t, middle, mirrors)
+    rows = rows_for(lens, table.t, middle)
     if not demands.band_ghz:
         # The search leaves out crosses without caps, and a shallow stack may need the LUT's.
         own, own_rows, _ = own_choice(lens, lut, middle)

@@ -6,6 +6,7 @@ kept that end within a period, and the lattice is so wide that they reach no oth
 
 import functools
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -267,13 +268,18 @@ def sources_of(reduced: basis.ReducedClass, spreads: Spreads) -> NDArray:
     return rearrange(unfolded, "c quad p m -> c (quad p) m")
 
 
+def side_by_side(parts: Sequence[NDArray]) -> NDArray:
+    """(term, member, member) of parts, each with such matrices, that do not couple."""
+    return np.array([linalg.block_diag(*blocks) for blocks in zip(*parts, strict=True)])
+
+
 def one_parity(
     spec: SheetSpec, kernels: static.Kernels, reduced: basis.ReducedClass, spreads: Spreads
 ) -> Cross:
     unknowns = reduced.unknowns
     charge = table.charge_share(spec, [reduced], unknowns, kernels).matrices
     shares = [share.matrices for share in table.current_shares(reduced, kernels)]
-    current = np.array([linalg.block_diag(*blocks) for blocks in zip(*shares, strict=True)])
+    current = side_by_side(shares)
     energy = charge[static.A0] + spec.kappa**2 * current[static.INDUCTANCE]
     strength = np.sqrt(energy.diagonal())
     return Cross(
@@ -314,7 +320,7 @@ def build(family: Family, kind: SheetSpec, leg: float) -> Cross:
         parts.append(one_parity(spec, kernels, reduce(family, spec, unknowns, spreads), spreads))
     charge, current, *by_member = zip(*parts, strict=True)
     return Cross(
-        np.array([linalg.block_diag(*blocks) for blocks in zip(*charge, strict=True)]),
-        np.array([linalg.block_diag(*blocks) for blocks in zip(*current, strict=True)]),
+        side_by_side(charge),
+        side_by_side(current),
         *(np.concatenate(arrays, axis=-1) for arrays in by_member),
     )
