@@ -67,8 +67,8 @@ class ARMamba(Generator):
     def prompt(self, t: Tensor) -> Tensor:
         return self.norm(self.condition(surrogate.encode(t)[..., None]))
 
-    def embed(self, tokens: Tensor, layer: int, prompt: Tensor) -> Tensor:
-        return self.norm(F.embedding(tokens, self.table))
+    def embed(self, tokens: Tensor, first: int, t: Tensor, prompt: Tensor) -> Tensor:
+        return self.norm(F.embedding(tokens[:, first:], self.table))
 
     def logits(self, h: Tensor) -> Tensor:
         return h @ self.table.T
@@ -77,7 +77,7 @@ class ARMamba(Generator):
 def teacher_forced(model: Generator, tokens: Tensor, t: Tensor) -> Tensor:
     """The logits (cell, layer, vocabulary) of each W_n, given the true W_<n and t (cell,)."""
     prompt = model.prompt(t)
-    h = torch.cat([prompt, model.embed(tokens[:, :-1], 0, prompt)], 1)
+    h = torch.cat([prompt, model.embed(tokens[:, :-1], 0, t, prompt)], 1)
     with model.autocast():
         h = model.backbone(h)
     return model.logits(h[:, -model.stack.depth :])
@@ -105,7 +105,7 @@ def generate_tokens(model: Generator, t: Tensor, target: Tensor, pick: Pick) -> 
         in_grid = logits.nan_to_num().masked_fill(model.past_grid[layer], -torch.inf)
         tokens.append(pick(in_grid, layer))
         if layer < depth - 1:
-            h = model.embed(tokens[-1], layer, prompt)[:, 0]
+            h = model.embed(torch.cat(tokens, 1), layer, t[target], prompt)[:, 0]
             with model.autocast():
                 h = model.backbone.step(h, cache)
     return torch.where(logit_sum.isfinite(), torch.cat(tokens, 1), torch.nan)
@@ -196,7 +196,7 @@ def load(path: File, expected: Stack | None = None) -> Generator:
         network = SmoothGenerator
     model = network(cell.stack_of(path, meta, expected), meta["backbone"])
     model.meta = meta
-    checkpoints.restore(model, weights, path)
+    checkpoints.restore(model, model.upgraded(weights), path)
     return model
 
 

@@ -7,12 +7,15 @@ import torch
 from einops import einsum
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 import train
 from cell import Stack
 from circuit import corpus
 from circuit.features import warp
+from circuit.partial import FEATURES, TYPICAL_CELLS, PartialCell
 from circuit.sizes import Size
+from circuit.surrogate import CircuitSurrogate
 from common import cells, phases
 from common.meta import BackboneSizes
 from common.networks import Generator, Surrogate
@@ -22,7 +25,7 @@ from common.resume import Resume
 
 Loss = Callable[[Generator, Tensor, Tensor], Tensor]  # as generator.inverse_loss
 
-LOGIT_COSINES = 24
+LOGIT_COSINES = 40
 EMBEDDING_COSINES = 10
 PHASE_HARMONICS = 6
 CONDITION_WIDTH = 96
@@ -31,7 +34,7 @@ VALIDATIONS = 60  # in the course of training
 
 class SmoothGenerator(Generator):
     """The target joins every token. Embeddings and logits are cosine series in the leg length, so
-    that neighbouring lengths need not be learned apart."""
+    that neighbouring lengths need not be learned apart. A token also tells of the cell so far."""
 
     recipe = "default"
     headroom = 1.0  # its corpus reaches the limit
@@ -41,9 +44,8 @@ class SmoothGenerator(Generator):
         width = sizes["width"]
         warped = warp(torch.linspace(0, 1, len(stack.legs)))
         self.orders = nn.Buffer(torch.arange(1.0, LOGIT_COSINES + 1))
-        self.basis = nn.Buffer(
-            torch.cos(torch.pi * warped[:, None] * self.orders)
-        )  # (token, order)
+        cosines = torch.cos(torch.pi * warped[:, None] * self.orders)
+        self.basis = nn.Buffer(cosines)  # (token, order)
         self.condition = nn.Sequential(
             nn.Linear(2 * PHASE_HARMONICS + 3, CONDITION_WIDTH),
             nn.SiLU(),
@@ -52,6 +54,8 @@ class SmoothGenerator(Generator):
         fed_back = stack.depth - 1  # the last token is never an input
         self.embeddings = nn.Parameter(0.5 * torch.randn(fed_back, EMBEDDING_COSINES, width))
         self.position = nn.Parameter(0.3 * torch.randn(fed_back, width))
+        self.partial = PartialCell(stack.depth, len(stack.legs))
+        self.outlook = nn.Parameter(torch.randn(fed_back, FEATURES, width))
         self.head = nn.Linear(width, LOGIT_COSINES)
         self.head.weight.data *= 0.1  # so that all lengths start nearly equally likely
 
@@ -72,15 +76,31 @@ class SmoothGenerator(Generator):
         ]
         return self.condition(torch.cat(inputs, 1))[:, None]
 
-    def embed(self, tokens: Tensor, layer: int, prompt: Tensor) -> Tensor:
-        layers = slice(layer, layer + tokens.shape[1])
+    def embed(self, tokens: Tensor, first: int, t: Tensor, prompt: Tensor) -> Tensor:
+        layers = slice(first, tokens.shape[1])
         cosines = self.basis[:, :EMBEDDING_COSINES] * 2 / self.orders[:EMBEDDING_COSINES]
-        series = "cell layer order, layer order width -> cell layer width"
-        h = einsum(cosines[tokens], self.embeddings[layers], series)
+        inputs = torch.cat([cosines[tokens[:, layers]], self.partial(tokens, t)[:, layers]], -1)
+        weights = torch.cat([self.embeddings, self.outlook], 1)[layers]
+        h = einsum(inputs, weights, "cell layer input, layer input width -> cell layer width")
         return h + self.position[layers] + prompt
 
     def logits(self, h: Tensor) -> Tensor:
         return self.head(h) @ self.basis.T
+
+    def upgraded(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Earlier files have no partial cell and fewer cosines. What they lack weighs nothing."""
+        if "outlook" in weights or not {"head.weight", "head.bias"} <= weights.keys():
+            return weights
+        added = LOGIT_COSINES - len(weights["head.bias"])
+        return {
+            **weights,
+            **self.partial.state_dict(prefix="partial."),
+            "outlook": torch.zeros_like(self.outlook),
+            "orders": self.orders,
+            "basis": self.basis,
+            "head.weight": F.pad(weights["head.weight"], (0, 0, 0, added)),
+            "head.bias": F.pad(weights["head.bias"], (0, added)),
+        }
 
 
 def held_out_examples(w: NDArray, rows: NDArray, count: int) -> NDArray:
@@ -102,12 +122,14 @@ def train_default(
     resume: Resume | None = None,
 ) -> tuple[Generator, NDArray, NDArray]:
     """A new generator, and its corpus w and t. `rough` is the semianalytical model."""
+    assert isinstance(teacher, CircuitSurrogate)
     stack = teacher.stack
     count = size.corpus_cells
     w, t = corpus.labelled_cells(teacher, rough, count, rng)
     examples = corpus.examples(t, count, rng)
     model = SmoothGenerator(stack, size.generator.backbone).to(teacher.device)
     model.set_reach(phases.envelope(t, 360))
+    model.partial.fill(teacher.circuit, teacher.design, w[examples.row[:TYPICAL_CELLS]])
 
     def on_device(which: NDArray) -> tuple[Tensor, Tensor]:
         tokens = torch.as_tensor(stack.tokens(w)[examples.row[which]])

@@ -21,8 +21,8 @@ class Size:
 
 SMALL = Size(
     calibration=Training(narrow(32, layers=1), batch=128, rate=5e-3, steps=2000),
-    generator=Training({**narrow(64, layers=2), "mlp": 96}, batch=256, rate=1.5e-2, steps=3000),
-    corpus_cells=500_000,
+    generator=Training({**narrow(32, layers=2), "state": 8}, batch=384, rate=4e-2, steps=1400),
+    corpus_cells=300_000,
     budget=8192,
     cpu_seconds=110,
     sharpening=1.35,
@@ -39,7 +39,8 @@ SIZES = {
     "medium": replace(
         SMALL,
         calibration=SMALL.calibration._replace(steps=8000),
-        generator=SMALL.generator._replace(steps=24_000),
+        generator=Training({**narrow(64, layers=2), "mlp": 96}, batch=256, rate=1.5e-2, steps=24_000),
+        corpus_cells=500_000,
         budget=32_768,
         cpu_seconds=600,
         sharpening=1.0,

@@ -144,10 +144,14 @@ class Generator(Network):
         """Complex targets (cell,) -> the first tokens (cell, token, width)"""
         raise NotImplementedError
 
-    def embed(self, tokens: Tensor, layer: int, prompt: Tensor) -> Tensor:
-        """The tokens (cell, n) of the n layers from `layer` on -> (cell, n, width)"""
+    def embed(self, tokens: Tensor, first: int, t: Tensor, prompt: Tensor) -> Tensor:
+        """All tokens so far (cell, n) -> those from the layer `first` on, (cell, n - first, width)"""
         raise NotImplementedError
 
     def logits(self, h: Tensor) -> Tensor:
         """(..., width) -> (..., vocabulary)"""
         raise NotImplementedError
+
+    def upgraded(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A stored file's weights, of any version, as this network has them."""
+        return weights

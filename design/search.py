@@ -30,6 +30,7 @@ MUTATED_SHARE = 0.6  # of the layers
 WALK_LEAST_STEP = 0.7
 WALK_MOST_SHARE = 0.25
 WALKED_SHARE = 0.4  # of the layers
+CLIMBERS = 8192  # walkers suffice on the way up to the floor
 STAGES_PER_LAYER = 8  # at most; each halves the share of all cells that the walkers stand for
 
 
@@ -143,22 +144,24 @@ def efficient_cells(
     Nested sampling: walkers start anywhere. Each stage raises every sector's bar to the median of
     its walkers, copies those above it, and lets all walk.
     """
-    tokens = rng.integers(len(stack.legs), size=(count, stack.depth))
+    climbers = min(count, CLIMBERS)
+    tokens = rng.integers(len(stack.legs), size=(climbers, stack.depth))
     walkers = Found(tokens, label(stack.legs[tokens]))
     bar_t2 = np.zeros(SECTORS)
     stages_at_floor = 0
     stages = STAGES_PER_LAYER * stack.depth
-    for _ in track(range(stages), "sample"):
+    for stage in track(range(stages), "sample"):
         sectors = sector(walkers.t)
         t2 = np.abs(walkers.t) ** 2
         for s in np.unique(sectors):
             bar_t2[s] = min(np.median(t2[sectors == s]), floor_t2[s])
         above_bar = t2 >= bar_t2[sectors]
-        walkers = walkers.subset(draw(sectors, count, rng, above_bar.astype(float)))
+        if np.all(bar_t2[sectors] >= floor_t2[sectors]) or stage >= stages - 2:
+            stages_at_floor += 1
+        wanted = count if stages_at_floor else climbers
+        walkers = walkers.subset(draw(sectors, wanted, rng, above_bar.astype(float)))
         for _ in range(stack.depth + 1):
             walkers = walk(label, stack, walkers, bar_t2, rng)
-        if np.all(bar_t2[sectors] >= floor_t2[sectors]):
-            stages_at_floor += 1
         if stages_at_floor == 2:  # the second spreads out the copies of the first
             break
     passing = walkers.subset(np.abs(walkers.t) ** 2 >= floor_t2[sector(walkers.t)])
