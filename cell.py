@@ -112,12 +112,13 @@ class Stack:
 
     @property
     def etchable_legs(self) -> NDArray:
-        """Those from a cap as long as the least trace, to one whose tips keep the least gap."""
+        """Those whose tips keep the least gap, with no cap or one as long as the least trace."""
         assert self.cross
         room = np.array(self.period) - self.cross.gap - 2 * self.cross.trace
         between_tips = np.hypot(*(room[:, None] - self.legs) / 2)
         min_trace, min_gap = np.array(self.house_rules) * (1 - 1e-6)
-        return self.legs[(self.legs >= min_trace) & (between_tips >= min_gap)]
+        is_wide = (self.legs >= min_trace) | (self.legs == 0)
+        return self.legs[is_wide & (between_tips >= min_gap)]
 
     @property
     def spacings(self) -> NDArray:

@@ -64,17 +64,16 @@ def sample(
     samples: int,
     top_k: int = TOP_K,
     top_p: float = 1.0,
-    limits: NDArray | None = None,
+    allowed: list[NDArray] | None = None,
 ) -> NDArray:
     """Cells w (target, sample, layer) for the targets t (target,). top_k = 1 is greedy.
 
-    `limits` (layer, 2) holds the least and the greatest leg length that each layer may draw.
+    `allowed` holds the leg lengths that each layer may draw.
     """
     banned = torch.zeros_like(model.past_grid)
-    if limits is not None:
-        first, last = torch.tensor(model.stack.tokens(limits.T), device=model.device)[..., None]
-        token = torch.arange(model.vocabulary, device=model.device)
-        banned = (token < first) | (token > last)
+    for layer, legs in enumerate(allowed or []):
+        grid = model.stack.grids[layer]
+        banned[layer, : len(grid)] = torch.tensor(~np.isin(grid, legs))
 
     def pick_allowed(logits: Tensor, layer: int) -> Tensor:
         return pick(logits.masked_fill(banned[layer], -torch.inf), top_k, top_p)
@@ -109,17 +108,19 @@ def rerank(model: Surrogate, w: NDArray, targets: Targets) -> NDArray:
     return np.take_along_axis(w, order[..., None], axis=1)
 
 
-def leg_limits(args: Namespace, stack: Stack) -> NDArray:
-    """(layer, 2). Verified designs keep to the board house's rules, unless the options say else."""
-    least, most = -np.inf, np.inf
+def allowed_legs(args: Namespace, stack: Stack) -> list[NDArray]:
+    """Verified designs keep to the board house's rules, at any end that the options leave open."""
+    grids = stack.grids
     if stack.cross and not args.raw and not args.unverified:
-        least, most = stack.etchable_legs[[0, -1]]
-    return designs.leg_limits(stack, args.leg_min or [least], args.leg_max or [most])
+        is_long = stack.legs > stack.etchable_legs[-1]
+        is_waived = np.where(is_long, bool(args.leg_max), bool(args.leg_min))
+        grids = [np.union1d(stack.etchable_legs, stack.legs[is_waived])] * stack.depth
+    return designs.allowed_legs(stack, grids, args.leg_min or [-np.inf], args.leg_max or [np.inf])
 
 
 def propose(args: Namespace, model: Generator, targets: Targets) -> NDArray:
     """The generator's cells (target, sample, layer), drawn as the options say."""
-    limits = leg_limits(args, model.stack)
+    allowed = allowed_legs(args, model.stack)
     if args.raw:
         aims = exact_aims(model, targets)
     else:
@@ -128,7 +129,7 @@ def propose(args: Namespace, model: Generator, targets: Targets) -> NDArray:
     t = phases.polar(aims, targets.phase_deg[:, None]).ravel()
     top_k = args.top_k or (TOP_K if args.top_p == 1 else ALL_TOKENS)
     device.seeded(args.seed)
-    w = sample(model, t, math.ceil(args.samples / aims.shape[1]), top_k, args.top_p, limits)
+    w = sample(model, t, math.ceil(args.samples / aims.shape[1]), top_k, args.top_p, allowed)
     return rearrange(w, "(target aim) sample layer -> target (aim sample) layer", target=len(aims))
 
 
@@ -210,8 +211,7 @@ def write_verified(args: Namespace, model: Surrogate, proposer: Generator, targe
     if args.table or args.rank in rankings.BANDS:
         paths.append(picture)
     outputs = checked_outputs(args, paths, presumed=[args.dir / "spectra.png"])
-    limits = leg_limits(args, stack)
-    effort = polish.Polish(args.polish, limits, np.random.default_rng(args.seed))
+    effort = polish.Polish(args.polish, allowed_legs(args, stack), np.random.default_rng(args.seed))
     verifier = Verifier(model, args.dir)
     ranking = rankings.checked_ranking(
         verifier, args.rank, args.band_ghz, args.etch_mil, args.eps_percent
@@ -256,7 +256,7 @@ def add_sampling_options(parser: cli.Parser) -> None:
 def add_verifying_options(parser: cli.Parser) -> None:
     add = parser.add_argument_group("verifying and ranking").add_argument
     solves = cli.within(int, 0, 10**5)
-    add("--polish", type=solves, default=1000, help="solves for each target and layer (1000)")
+    add("--polish", type=solves, default=1000, help="most solves for a target and layer (1000)")
     rankings = {
         "efficiency": "the best |T|^2 (default)",
         "bandwidth": "the widest 1 dB band",

@@ -1,7 +1,7 @@
 """Judge a run by the full-wave solver: the paper's Tables II to VII and its eqs. 8 to 10.
 
     python eval.py --dir runs/paper            with other budgets, baselines and oblique incidence
-    python eval.py --dir runs/paper --quick    only the run's own models
+    python eval.py --dir runs/paper --quick    only the run's own models, with top-k 20
     python eval.py --dir runs/paper --envelope the limit as the paper finds it, too (Fig. 8)
 
 Prints the tables and writes them to eval.md, with envelope.png, errors.png, diversity.png and,
@@ -225,7 +225,7 @@ def mean_squares(run: Run, uniform_w: NDArray, quick: bool) -> str:
     return markdown(title, ["", "semianalytical", "full wave", "paper"], rows)
 
 
-def policies(run: Run, solve: Label, target_t2: NDArray, samples: int) -> str:
+def policies(run: Run, solve: Label, target_t2: NDArray, samples: int, quick: bool) -> str:
     """Table V and Fig. 9: raw samples aimed at TABLE_DEG and target_t2, under each policy.
 
     Diversity and the unique designs count the solver's successes; the paper's, its surrogate's.
@@ -233,6 +233,8 @@ def policies(run: Run, solve: Label, target_t2: NDArray, samples: int) -> str:
     stack = run.model.stack
     rows = []
     for (top_k, top_p), paper in TABLE_V.items():
+        if quick and top_k != decode.TOP_K:
+            continue
         w = decode.sample(run.proposer, phases.polar(target_t2, TABLE_DEG), samples, top_k, top_p)
         flat = np.concatenate(w)
         believed = successes(run.model.label(flat).reshape(-1, samples), target_t2)
@@ -334,8 +336,8 @@ def sections(run: Run, quick: bool, envelope: bool, rng: np.random.Generator) ->
 
     solve = partial(mom.transmission, run.model.stack)
     pool = Found(run.lut_arrays["pool_w"], run.lut_arrays["pool_t"])
-    best = limit.measure(run.model, pool, run.effort, rng)
-    caveat = "; the second set was found by the surrogate" if best.by_surrogate else ""
+    best = limit.measure(run.model.stack, pool, run.effort / (4 if quick else 1), rng)
+    caveat = ""
     efficient_w = best.efficient_w[cells.unseen(best.efficient_w, run.data.w)]
     efficient_w = efficient_w[: max(limit.SAMPLE_CELLS, best.solves // len(run.model.freq_ghz))]
     if not len(efficient_w):
@@ -343,14 +345,14 @@ def sections(run: Run, quick: bool, envelope: bool, rng: np.random.Generator) ->
         caveat = "; all efficient cells were trained on, so the second set repeats the first"
     uniform_w = cells.uniform(run.model.stack, 256 * run.effort, rng)
     target_t2 = TARGET_SHARE * phases.envelope(best.best_t, 360)[TABLE_DEG]
-    affordable_samples = best.solves // (len(TABLE_V) * len(TABLE_DEG))
+    samples = np.clip(best.solves // (len(TABLE_V) * len(TABLE_DEG)), 2, 16 * run.effort)
 
     if run.model.meta["size"] == "smoke":
         yield f"{UNTRAINED}\n"
     yield "Figures marked paper, and the tables' numbers, are the paper's: its board, by CST.\n"
     yield surrogate_errors(run, efficient_w, caveat, quick, rng)
     yield mean_squares(run, uniform_w, quick)
-    yield policies(run, solve, target_t2, int(np.clip(affordable_samples, 2, 16 * run.effort)))
+    yield policies(run, solve, target_t2, int(samples), quick)
     yield reconstruction(run, efficient_w, uniform_w)
     yield look_up_tables(run, best, quick, rng)
     if envelope:
@@ -401,7 +403,7 @@ def own_data_sections(folder: Path, model: Surrogate) -> Iterator[str]:
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_run()
-    quick = "leave out baselines, other budgets and oblique incidence"
+    quick = "search less; leave out baselines, other budgets and policies, and oblique incidence"
     parser.add_argument("--quick", action="store_true", help=quick)
     parser.add_argument("--envelope", action="store_true", help="also sample Fig. 8; takes minutes")
     parser.add_seed()

@@ -20,11 +20,11 @@ class Size:
 
 
 SMALL = Size(
-    calibration=Training(narrow(32, layers=1), batch=128, rate=5e-3, steps=2000),
+    calibration=Training(narrow(32, layers=1), batch=192, rate=6e-3, steps=1000),
     generator=Training({**narrow(32, layers=2), "state": 8}, batch=384, rate=4e-2, steps=1400),
     corpus_cells=300_000,
     budget=8192,
-    cpu_seconds=110,
+    cpu_seconds=50,
     sharpening=1.35,
 )
 SIZES = {
@@ -38,8 +38,10 @@ SIZES = {
     "small": SMALL,
     "medium": replace(
         SMALL,
-        calibration=SMALL.calibration._replace(steps=8000),
-        generator=Training({**narrow(64, layers=2), "mlp": 96}, batch=256, rate=1.5e-2, steps=24_000),
+        calibration=SMALL.calibration._replace(batch=128, rate=5e-3, steps=8000),
+        generator=Training(
+            {**narrow(64, layers=2), "mlp": 96}, batch=256, rate=1.5e-2, steps=24_000
+        ),
         corpus_cells=500_000,
         budget=32_768,
         cpu_seconds=600,

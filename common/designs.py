@@ -81,23 +81,24 @@ def read_targets(path: File, t2: float) -> Targets:
     return Targets(phase_deg % 360, own_t2)
 
 
-def leg_limits(stack: Stack, leg_min: list[float], leg_max: list[float]) -> NDArray:
-    """(layer, 2): the least and greatest length on the grid, from one bound or one per layer."""
+def allowed_legs(
+    stack: Stack, grids: list[NDArray], leg_min: list[float], leg_max: list[float]
+) -> list[NDArray]:
+    """What each layer's grid keeps within the bounds, which are one for all or one per layer."""
     for option, values in (("--leg-min", leg_min), ("--leg-max", leg_max)):
         if len(values) not in (1, stack.depth):
             remedy = f"give one, or one for each of the {stack.depth} layers"
             raise BadInput(f"{option} has {len(values)} values; {remedy}")
     lows = np.broadcast_to(leg_min, stack.depth)
     highs = np.broadcast_to(leg_max, stack.depth)
-    limits = []
-    for name, legs, low, high in zip(stack.names, stack.grids, lows, highs, strict=True):
+    allowed = []
+    for name, legs, low, high in zip(stack.names, grids, lows, highs, strict=True):
         slack = 1e-9 * np.ptp(legs)
-        allowed = legs[(legs >= low - slack) & (legs <= high + slack)]
-        if not len(allowed):
+        allowed.append(legs[(legs >= low - slack) & (legs <= high + slack)])
+        if not len(allowed[-1]):
             given = f"--leg-min {low:g} and --leg-max {high:g}"
             raise BadInput(f"{given} leave {name} no value of {legs[0]:g}..{legs[-1]:g}")
-        limits.append((allowed[0], allowed[-1]))
-    return np.array(limits)
+    return allowed
 
 
 def retire_derived(table: Path, run: Path, rewritten: list[Path]) -> None:

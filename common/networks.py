@@ -145,7 +145,7 @@ class Generator(Network):
         raise NotImplementedError
 
     def embed(self, tokens: Tensor, first: int, t: Tensor, prompt: Tensor) -> Tensor:
-        """All tokens so far (cell, n) -> those from the layer `first` on, (cell, n - first, width)"""
+        """All tokens so far (cell, n) -> those from layer `first` on (cell, layer, width)"""
         raise NotImplementedError
 
     def logits(self, h: Tensor) -> Tensor:

@@ -118,21 +118,22 @@ def candidates(
 ) -> Candidates:
     """Good cells for every row, from the cells `seeds` and about so many solves."""
     labels = partial(labels_of, stack, cases)
-    limits = np.tile(stack.etchable_legs[[0, -1]], (stack.depth, 1))
+    allowed = [stack.etchable_legs] * stack.depth
     plain = int(PLAIN_SHARE * solves)
-    w = np.vstack([seeds[: plain // 4], cells.uniform(stack, plain // 4, rng)]).clip(*limits.T)
+    w = np.vstack([seeds[: plain // 4], cells.uniform(stack, plain // 4, rng)])
+    w = search.snapped(w, allowed)
 
     def first_case(w: NDArray) -> NDArray:
         return labels_of(stack, cases[:1], w)[:, 0]
 
-    found = search.evolve(first_case, stack, w, plain // 2, rng, limits=limits)
+    found = search.evolve(first_case, stack, w, plain // 2, rng, allowed=allowed)
     each = (solves - plain) // len(cases) // (STAGES + 1)
     w = found.w[np.argsort(search.by_degree(found.t).places(), kind="stable")[: max(each, rows)]]
     found = Found(w, labels(w))
     shifts_rad = best_shifts(found, rows, None)
     for _ in range(STAGES):
         grade = partial(by_row, shifts_rad, rows)
-        climbed = search.evolve(labels, stack, found.w, each, rng, grade, KEEP, limits, found.t)
+        climbed = search.evolve(labels, stack, found.w, each, rng, grade, KEEP, allowed, found.t)
         both = climbed.joined(found)
         found = both.subset(cells.distinct(both.w))
         shifts_rad = best_shifts(found, rows, shifts_rad)

@@ -30,10 +30,8 @@ class Table(NamedTuple):
 
 
 def worth_verifying(ranked: NDArray, ranking: Ranking) -> NDArray:
-    """The cells (cell, layer) among ranked (target, sample, layer) that go to the solver."""
-    if ranking.name == "efficiency":
-        ranked = ranked[:, :VERIFIED]
-    return np.concatenate(ranked)
+    """Those of ranked (target, sample, layer) that go to the solver."""
+    return ranked[:, :VERIFIED] if ranking.name == "efficiency" else ranked
 
 
 def shortlist(t: NDArray, phase_deg: float, least_t2: float, count: int) -> NDArray:

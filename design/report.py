@@ -33,9 +33,10 @@ def verdict(stack: Stack, designs: Designs, columns: Columns, causes: list[str])
     for name, values in columns.items():
         if name.startswith("spread"):
             lines.append(f"{name}: median {np.median(values):.3g}, most {values.max():.3g}")
-    least, most = stack.etchable_legs[[0, -1]]
-    too_fine = ((designs.w > 0) & ((designs.w < least) | (designs.w > most))).any(axis=1).sum()
+    allowed = stack.etchable_legs
+    too_fine = (~np.isin(stack.legs[stack.tokens(designs.w)], allowed)).any(axis=1).sum()
     if too_fine:
+        least, most = allowed[allowed > 0][[0, -1]]
         rules = f"the board house's rules, which allow legs of {least:g} to {most:g}"
         lines.append(f"{too_fine} of these cells break {rules}.")
     return lines + designs.not_found(causes)

@@ -5,7 +5,7 @@ here samples blindly. Nor does it assume what a stack can reach: a cell is only 
 against others of its phase.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from common.progress import track
 
 KEEP = 200  # cells of each group, by default
 MAX_ROUNDS = 30
+LEADERS = 5  # of each group, by which a search is seen to gain
+PATIENCE = 3  # rounds
 MIN_ROUND = 128  # labels; fewer are not worth a call of the model
 # A mutation's step is a share of the leg's length, drawn evenly on a log scale, since a short leg
 # detunes a cell faster than a long one. Even a leg of zero counts as a little long.
@@ -84,6 +86,19 @@ def mutate(stack: Stack, w: NDArray, rng: Generator) -> NDArray:
     return stack.legs[np.clip(np.rint(tokens + steps).astype(int), 0, vocabulary - 1)]
 
 
+def snapped(w: NDArray, allowed: Sequence[NDArray]) -> NDArray:
+    """The cells w, with each layer's leg moved to the nearest that is allowed there."""
+    w = w.copy()
+    for layer, legs in enumerate(allowed):
+        w[:, layer] = legs[nearest(legs, w[:, layer])]
+    return w
+
+
+def nearest(legs: NDArray, w: NDArray) -> NDArray:
+    """The index into the rising `legs` of each length in w."""
+    return np.searchsorted((legs[1:] + legs[:-1]) / 2, w)
+
+
 def evolve(
     label: Label,
     stack: Stack,
@@ -92,27 +107,32 @@ def evolve(
     rng: Generator,
     grade: Callable[[NDArray], Grades] = by_degree,
     keep: int = KEEP,
-    limits: NDArray | None = None,
+    allowed: Sequence[NDArray] = (),
     t: NDArray | None = None,
+    least_gain: float = 0.0,
 ) -> Found:
     """Improve the cells w in every group at once, with at most `labels` further ones.
 
     Keeps the best `keep` of each group and mutates them: the one in place r about as often as
     1 / r, down to the best hundredth. So a large `keep` explores, and a small one climbs.
-    `limits` (layer, 2) bounds each layer's leg length. Give `t` if the labels of w are known.
+    `allowed` holds each layer's leg lengths. Give `t` if the labels of w are known. It ends early
+    once the leaders' mean merit has risen by less than `least_gain` for some rounds.
     """
     rows = cells.distinct(w)
     found = Found(w[rows], label(w[rows]) if t is None else t[rows])
     rounds = min(MAX_ROUNDS, labels // MIN_ROUND)
+    leaders_merits = []
     for _ in track(range(rounds), "search"):
         grades = grade(found.t)
         places = grades.places()
+        leaders_merits.append(grades.merit[places < LEADERS].mean())
+        if len(leaders_merits) > PATIENCE and np.ptp(leaders_merits[-PATIENCE - 1 :]) < least_gain:
+            break
         kept = places < keep
         found = found.subset(kept)
         parents = draw(grades.group[kept], labels // rounds, rng, 1 / (places[kept] + keep / 100))
         children = mutate(stack, found.w[parents], rng)
-        if limits is not None:
-            children = np.clip(children, limits[:, 0], limits[:, 1])
+        children = snapped(children, allowed)
         everyone = np.concatenate([found.w, children])
         new = everyone[cells.distinct(everyone)[len(found.w) :]]
         if len(new):

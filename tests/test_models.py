@@ -46,10 +46,10 @@ def test_greedy_decoding_follows_the_full_pass(network):
 @pytest.mark.parametrize("network", GENERATORS)
 def test_limits_hold_while_sampling(network):
     device.seeded(0)
-    limits = np.array([[4, 80], [0, 10], [33, 33], [70, 80], [4, 6]])
+    allowed = [[0, *range(4, 81)], [*range(11)], [33], [70, 75, 80], [4, 5, 6]]
     model = network(PAPER, SMOKE_BACKBONE).to(device.best())
-    (w,) = decode.sample(model, np.array([0.9]), 5000, 512, 1, limits)
-    assert np.array_equal(np.stack([w.min(0), w.max(0)], 1), limits)
+    (w,) = decode.sample(model, np.array([0.9]), 5000, 512, 1, allowed)
+    assert [np.unique(legs).tolist() for legs in w.T] == allowed
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,6 @@ from transmitarray.optimise import Budget, Part, Problem
 MAX_OPTIMISED_CROSSES = 5000  # that are no mirror image; a larger lens has its table optimised
 WINDOWS = 8  # along each axis, in which that is done
 SEARCH_SECONDS = 8  # of a core, for the table's cells
-LIKENESS_WORTH_DB = 1.0  # about the most that like neighbours gain
 RIMLESS_SHARE = 1 / 3
 MAX_TABLE_LOSS_DB = 4.5  # against perfect cells; a table of two phases loses 3.9
 
@@ -82,15 +81,6 @@ def symmetric(lens: Lens, chosen: NDArray) -> NDArray:
     return chosen[lens.layout.is_listed(mirrors)][lens.layout.originals(mirrors)]
 
 
-def own_choice(lens: Lens, lut: Lut, condition: Condition) -> tuple[Found, NDArray, int]:
-    """The LUT's etchable cells, each site's among them by rays, and how many were replaced."""
-    label = partial(ideal.transmission, lens, condition=condition)
-    w, replaced = choice.etchable(lut, label)
-    table = Found(w, label(w))
-    chosen = choice.choose(np.outer(optics.paths(lens, condition.freq_ghz), table.t)).chosen
-    return table, symmetric(lens, chosen), replaced
-
-
 def rim_correction(lens: Lens, condition: Condition) -> complex:
     """A real board ends, and the solver's does not. The design aims between the two."""
     through_board, through_air = spillover.spillover_of(lens, condition)
@@ -137,8 +127,10 @@ def from_table(lens: Lens, lut: Lut, demands: Demands) -> Design:
     """The table's own cells, each where it adds most by local periodicity."""
     condition = Condition(lens.layout.stack.freq_ghz, demands.nominal, POLARISATIONS[lens.pol][0])
     check_table(lens, lut, condition)
-    table, rows, replaced = own_choice(lens, lut, condition)
-    return Design(table.w[rows], {"cells_replaced": replaced})
+    label = partial(ideal.transmission, lens, condition=condition)
+    w, replaced = choice.etchable(lut, label)
+    chosen = choice.choose(np.outer(optics.paths(lens, condition.freq_ghz), label(w))).chosen
+    return Design(w[symmetric(lens, chosen)], {"cells_replaced": replaced})
 
 
 def with_neighbours(lens: Lens, lut: Lut, demands: Demands, budget: Budget, seed: int) -> Design:
@@ -152,13 +144,6 @@ def with_neighbours(lens: Lens, lut: Lut, demands: Demands, budget: Budget, seed
     cases = cases_of(stack.freq_ghz, demands)
     table = first_table(lut, cases, Case(middle_ghz, demands.nominal), seed)
     rows = rows_for(lens, table.t, middle)
-    if not demands.band_ghz:
-        # The search leaves out crosses without caps, and a shallow stack may need the LUT's.
-        own, own_rows, _ = own_choice(lens, lut, middle)
-        paths = optics.paths(lens, middle_ghz)
-        if gain_db(paths * own.t[own_rows]) > gain_db(paths * table.t[rows]) + LIKENESS_WORTH_DB:
-            table = own
-            rows = own_rows
 
     is_listed = layout.is_listed(mirrors)
     crosses = is_listed.sum() * stack.depth
@@ -172,7 +157,8 @@ def with_neighbours(lens: Lens, lut: Lut, demands: Demands, budget: Budget, seed
         start = table.w
         parts = partial(window_parts, lens, conditions, mirrors, rows)
         threads = whole.threads_for(0)
-    legs = np.union1d(stack.etchable_legs, start)
-    state = optimise.run(lambda: Problem(stack, legs, parts(), threads), start, budget)
+    state = optimise.run(
+        lambda: Problem(stack, stack.etchable_legs, parts(), threads), start, budget
+    )
     figures = {"steps": state.steps, "optimised_by_db": state.best_db - state.first_db}
     return Design(state.best_w[rows], figures if state.steps else {})

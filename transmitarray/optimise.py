@@ -18,6 +18,7 @@ from cell import Stack
 from common import files
 from common.errors import BadInput
 from common.progress import Progress
+from design.search import nearest
 from design.tolerances import Deviation, as_made
 from mom.array import reception
 from mom.threads import in_threads
@@ -114,10 +115,6 @@ def evaluate(problem: Problem, token: NDArray) -> tuple[NDArray, NDArray]:
         np.add.at(slopes[part.case], part.rows, found.by_leg[1] - found.by_leg[0])
     relative = slopes / amplitudes[:, None, None] / np.maximum(longer - shorter, 1e-12)
     return 20 * np.log10(abs(amplitudes)), 20 / np.log(10) * relative.real
-
-
-def nearest(legs: NDArray, w: NDArray) -> NDArray:
-    return np.searchsorted((legs[1:] + legs[:-1]) / 2, w)
 
 
 def step(problem: Problem, state: State, pace: float) -> State:

@@ -81,6 +81,8 @@ def test_the_rules_bound_the_legs_as_the_outlines_do():
     stack = replace(PAPER, cross=replace(PAPER.cross, leg_min=1, leg_max=108), rules=Rules(3, 3.5))
     passes = choice.keeps_rules(stack, stack.legs[:, None].repeat(5, axis=1))
     assert np.array_equal(stack.etchable_legs, stack.legs[passes]) and not passes[[0, -1]].any()
+    passes = choice.keeps_rules(PAPER, PAPER.legs[:, None].repeat(5, axis=1))
+    assert np.array_equal(PAPER.etchable_legs, PAPER.legs[passes]) and passes[0] and not passes[1]
     with pytest.raises(BadInput, match="min_trace = 5 and min_gap = 4 forbid"):
         cell.parse_stack({**PAPER.as_dict(), "rules": {"min_trace": 5, "min_gap": 4}}, "it")
 

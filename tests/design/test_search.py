@@ -35,8 +35,11 @@ def test_evolution_finds_the_envelope_with_a_twentieth_of_the_cells(everything):
 
 
 def test_evolution_keeps_to_its_limits():
-    limits, rng = np.array([[10.0, 30.0]] * 5), np.random.default_rng(0)
-    w, _ = search.evolve(label, COARSE, np.full((1, 5), 20.0), 2000, rng, limits=limits)
+    allowed, rng = (
+        [COARSE.legs[(COARSE.legs >= 10) & (COARSE.legs <= 30)]] * 5,
+        np.random.default_rng(0),
+    )
+    w, _ = search.evolve(label, COARSE, np.full((1, 5), 20.0), 2000, rng, allowed=allowed)
     assert w.min() == 10 and w.max() == 30
 
 

@@ -162,7 +162,7 @@ def test_circular_polarisation_of_a_square_lens_is_its_linear_one():
     assert np.vdot(beams.crossed((0.6, 0.8j)), (0.6, 0.8j)) == 0
 
 
-def test_a_design_starts_from_the_table_where_the_search_lacks_its_cells(run, tmp_path):
+def test_a_shallow_steered_design_starts_no_worse_than_the_table(run, tmp_path):
     lut = choice.load_lut(run / "lut.npz")
     lens = Lens(disc(44), Feed(32, 5), Beam(25, 0))
     demands = assessment.Demands(None, None, Deviation())
