@@ -15,6 +15,7 @@ from kernels import fallback
 
 LENGTHS = (5, 16, 64, 256, 1024, 8192)
 TOKENS = 2048  # in a batch, unless one sequence has more
+MAX_BATCH = 256
 CHUNKS = (8, 16, 32, 64, 128)  # the peer is timed at its best
 REPEATS = 2
 
@@ -52,7 +53,12 @@ def theirs(chunk: int) -> nn.Module:
 
 def milliseconds(mixer: Callable[[Tensor], Tensor], length: int) -> float:
     """The best of some runs, after one that warms up."""
-    u = torch.randn(max(1, TOKENS // length), length, PAPER_BACKBONE["width"], requires_grad=True)
+    u = torch.randn(
+        min(MAX_BATCH, max(1, TOKENS // length)),
+        length,
+        PAPER_BACKBONE["width"],
+        requires_grad=True,
+    )
     times = []
     for _ in range(1 + REPEATS):
         began = time.perf_counter()

@@ -11,19 +11,11 @@ from torch import Tensor
 
 from . import loop
 from .context import Context
+from .fallback_scan import decay_of, is_transformed, scan
 from .loop import GATED_EPS, TAPS, State, Weights, wide
 
-CHUNK = 64  # tokens of the scan at a time
 SHORT = 16  # the longest sequence whose tokens are mixed pair by pair
-BLOCK = 1024  # tokens of long sequences at a time, whose activations stay in a CPU's cache
-MIN_EXPONENT = -50  # a smaller decay would be subnormal in float32, and those are slow
-
-
-def is_transformed() -> bool:
-    """Whether vmap, func.grad, jit.trace or compile is watching; they need plain operations."""
-    if torch.compiler.is_compiling():
-        return True
-    return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+BLOCK = 512  # tokens of long sequences at a time, whose activations stay in a CPU's cache
 
 
 def flip(t: Tensor) -> Tensor:
@@ -136,7 +128,7 @@ def dual_mixer(z: Tensor, raw: Tensor, dt: Tensor, w: Weights) -> Tensor:
     # M[head, s, t] is what token s gives token t. Pairs with s > t are finite but never read.
     dt = F.softplus(wide(dt) + w.dt_bias[:, None, None])
     log_decay = (dt * -w.A_log.exp()[:, None, None]).cumsum(1)
-    decay = (log_decay[:, None, wanted] - log_decay[:, :, None]).clamp(MIN_EXPONENT, 0).exp()
+    decay = decay_of(log_decay[:, None, wanted] - log_decay[:, :, None])
     overlap = (wide(B)[:, :, None] * C[:, None, wanted]).sum(0)
     skip = w.D[:, None, None, None] * (lag == 0)[:, wanted, None]
     M = decay * overlap * dt[:, :, None] + skip
@@ -171,15 +163,17 @@ class Convolution(torch.autograd.Function):
 
 def long_mixer(proj: Tensor, w: Weights) -> Tensor:
     """Block by block: of several sequences if they are short, and of parts of one if it is long."""
-    by_sequence = []
-    for sequences in proj.split(max(1, BLOCK // proj.shape[1])):
-        state = None
-        parts = []
-        for tokens in sequences.split(BLOCK, 1):
-            y, state = loop.recurrent_mixer(tokens, w, state, scan, Convolution.apply)
-            parts.append(y)
-        by_sequence.append(torch.cat(parts, 1))
-    return torch.cat(by_sequence)
+    batch, L, _ = proj.shape
+    if batch > 1 and batch * L > BLOCK:
+        return torch.cat([long_mixer(some, w) for some in proj.split(max(1, BLOCK // L))])
+    if L <= BLOCK:
+        return loop.recurrent_mixer(proj, w, None, scan, Convolution.apply)[0]
+    state = None
+    parts = []
+    for tokens in proj.split(BLOCK, 1):
+        y, state = loop.recurrent_mixer(tokens, w, state, scan, Convolution.apply)
+        parts.append(y)
+    return torch.cat(parts, 1)
 
 
 def mixer(proj: Tensor, w: Weights) -> Tensor:
@@ -217,25 +211,3 @@ def mixer_step(
     early = early.gather(2, target.expand(*early.shape[:2], -1))
     seen = torch.cat([early, late[inner:]], 1)
     return dual_mixer(late[:inner, -1:], seen[:-H], seen[-H:], w)[:, 0].T
-
-
-def scan(
-    x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """As loop.scan: pairs of tokens inside each chunk, and the recurrence from chunk to chunk."""
-    batch, _, H, P = x.shape
-    S = wide(x.new_zeros(batch, H, P, B.shape[-1]) if state is None else state)
-    by_head = (x, dt[..., None], B[:, :, None], C[:, :, None])
-    chunks = [wide(t).transpose(1, 2).split(CHUNK, 2) for t in by_head]
-    y = []
-    with torch.autocast(x.device.type, enabled=False):
-        for x_q, dt_q, B_q, C_q in zip(*chunks, strict=True):  # (batch, head or 1, token, ...)
-            x_q = x_q * dt_q
-            log_decay = (dt_q * A[:, None, None]).cumsum(2)
-            decay = (log_decay - log_decay.mT).clamp(MIN_EXPONENT, 0).exp()
-            within = (decay * (C_q @ B_q.mT).tril()) @ x_q
-            carried = log_decay.exp() * (C_q @ S.mT)
-            y.append((within + carried).transpose(1, 2))
-            total = log_decay[:, :, -1:]
-            S = total.exp() * S + (x_q * (total - log_decay).exp()).mT @ B_q
-    return torch.cat(y, 1).to(x.dtype), S
