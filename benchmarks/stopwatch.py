@@ -10,10 +10,12 @@ import subprocess
 import sys
 import time
 
+MISSED_STATUS = 3  # of a command that did all its work, but found no design for some target
+
 
 def main(command: list[str]) -> None:
     start = time.perf_counter()
-    if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
+    if subprocess.run(command, stdout=subprocess.DEVNULL).returncode not in (0, MISSED_STATUS):
         sys.exit(1)
     print(time.perf_counter() - start)
     if sys.platform == "linux":
