@@ -243,7 +243,8 @@ def policies(run: Run, solve: Label, target_t2: NDArray, samples: int, quick: bo
         spread = np.array([diversity(stack.tokens(found)) for found in good])
         unique = np.array([len(cells.distinct(found)) for found in good])
         if top_k == decode.TOP_K:
-            plots.diversity(run.folder / "diversity.png", success_rate(true), spread, unique)
+            path = run.folder / "diversity.png"
+            plots.diversity(path, success_rate(true), spread, unique, samples, len(stack.legs))
         name = f"top-k {top_k}" if top_p == 1 else f"top-p {top_p}"
         rates = [success_rate(believed).mean(), success_rate(true).mean()]
         rows.append([name, *rates, np.median(spread), np.median(unique), paper])

@@ -19,6 +19,7 @@ COPPER_COLOUR = "#b05a1e"
 SWEEP_POINTS = 9
 SWEEP_MARGIN = 0.02  # of the frequency, beyond each end of the band
 MOST_LOSS_DB = 3
+BOARD_SHARE = 0.45  # of the stack-up's panel; the labels stand beside it
 
 
 def draw_cell(axes: "Axes", stack: Stack) -> None:
@@ -37,16 +38,18 @@ def draw_stackup(axes: "Axes", stack: Stack) -> None:
     total = sum(slab.thickness for slab in stack.slabs)
     for layer in stack.layers:
         if not isinstance(layer, Slab):
-            axes.axhline(depth, color=COPPER_COLOUR, linewidth=2.5, dashes=(6, 1))
+            axes.axhline(depth, xmax=BOARD_SHARE, color=COPPER_COLOUR, linewidth=2.5, dashes=(6, 1))
             continue
         if layer.eps_r != AIR:
-            axes.axhspan(depth, depth + layer.thickness, color="C2", alpha=0.25, ec="k", lw=0.3)
+            bottom = depth + layer.thickness
+            axes.axhspan(depth, bottom, xmax=BOARD_SHARE, color="C2", alpha=0.25, lw=0)
         if layer.thickness > total / 40:
             material = "air" if layer.eps_r == AIR else f"eps_r {layer.eps_r:g}"
             label = f"{layer.thickness:.3g} mm, {material}"
-            axes.text(0.5, depth + layer.thickness / 2, label, ha="center", va="center", size=8)
+            beside = BOARD_SHARE + 0.03
+            axes.text(beside, depth + layer.thickness / 2, label, va="center", size=8)
         depth += layer.thickness
-    axes.set(title="Stack-up", ylabel="Depth from the incident face (mm)", xticks=[])
+    axes.set(title="Stack-up", ylabel="Depth from the incident face (mm)", xlim=(0, 1), xticks=[])
     axes.set_ylim(1.03 * total, -0.03 * total)
 
 
@@ -65,6 +68,8 @@ def draw_losses(axes: "Axes", spec: Specification, stack: Stack, w: NDArray) -> 
 
 def draw(path: Path, spec: Specification, stack: Stack, w: NDArray) -> None:
     with figures.figure(path, width_inch=13, height_inch=4.4) as figure:
+        low, high = spec.band_ghz
+        figure.suptitle(f"The stack for {low:g} to {high:g} GHz, with {stack.depth} copper layers")
         panels = figure.subplots(1, 3, width_ratios=(4, 3, 5))
         draw_cell(panels[0], stack)
         draw_stackup(panels[1], stack)

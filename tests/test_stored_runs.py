@@ -9,6 +9,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import torch
 from conftest import ROOT
 
 import generator
@@ -22,6 +23,12 @@ from transmitarray.choice import load_lut
 PREDICTIONS = {
     "default": {"cells_1": "surrogate", "test_cells": "surrogate_cal"},
     "paper": {"cells_1": "surrogate", "test_cells": "surrogate"},
+}
+# By version 0.1.0: the log probability that each generator gives each leg of one cell.
+TOKENS, TARGET = [3, 70, 41, 18, 55], 0.6 + 0.7j
+LOG_PROBABILITIES = {
+    "default": [-4.5523, -4.5097, -6.0361, -5.029, -5.5331],
+    "paper": [-4.3289, -4.3466, -4.3815, -4.2508, -4.4699],
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*was solved by version 1")
@@ -46,6 +53,14 @@ def test_every_file_opens_and_the_models_answer_as_they_did(stored):
     for name in ("fullwave_1", "test", "lut"):
         solved = mom.transmission(data[name].stack, data[name].w)
         assert np.abs(solved - data[name].t[:, 0]).mean() < 0.03  # by version 1 of the solver
+
+
+@torch.no_grad()
+def test_a_stored_generator_draws_as_it_did(stored):
+    model = generator.load(stored / "generator_cal.pt").cpu()
+    logits = generator.teacher_forced(model, torch.tensor([TOKENS]), torch.tensor([TARGET]))
+    chosen = logits[0].log_softmax(1)[range(len(TOKENS)), TOKENS]
+    assert chosen.tolist() == pytest.approx(LOG_PROBABILITIES[stored.name], abs=2e-4)
 
 
 @pytest.mark.slow

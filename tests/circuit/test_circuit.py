@@ -14,6 +14,7 @@ from circuit import fit, selection
 from circuit.calibration import calibrate
 from circuit.elimination import transmission
 from circuit.generator import SmoothGenerator, held_out_examples
+from circuit.partial import PartialCell
 from circuit.surrogate import CircuitSurrogate
 from common import cells, device, phases
 from common.responses import Response
@@ -62,6 +63,23 @@ def test_an_uncalibrated_surrogate_is_the_semianalytical_model(efficient):
     assert abs(model.predict(efficient) - layers_sa.solve(PAPER, efficient, BAND)[0]).max() < 2e-4
     assert abs(model.predict(between) - layers_sa.solve(PAPER, between, BAND)[0]).max() < 2e-3
     assert np.allclose(model.label(efficient), model.predict(efficient)[:, 4], atol=1e-4)
+
+
+def test_a_partial_cell_is_the_semianalytical_model_without_its_last_layers(efficient):
+    w = efficient[:50]
+    partial_cell = PartialCell(PAPER.depth, len(PAPER.legs))
+    partial_cell.fill(fresh().circuit.cpu(), 0, w)
+    target = np.exp(1j * np.arange(len(w)))
+    features = partial_cell(torch.tensor(PAPER.tokens(w)), torch.tensor(target).cfloat()).numpy()
+    through = features[..., 0] + 1j * features[..., 7]
+    M = layers_sa.coupling(PAPER, 20.0)
+    (loads,) = layers_sa.loads(PAPER, AT_20)
+    for legs, turn, by_layer in zip(w, target, through, strict=True):
+        Z = np.diag([load(legs[[n]])[0] for n, load in enumerate(loads)])
+        for n, got in enumerate(by_layer, 1):
+            currents = np.linalg.solve(M[:n, :n] + Z[:n, :n], M[:n, -1])
+            assert got * turn == pytest.approx(M[-2, -1] - M[:n, -2] @ currents, abs=2e-4)
+    assert through[:, -1] * target == pytest.approx(layers_sa.transmission(PAPER, w), abs=2e-4)
 
 
 def test_the_circuits_derivative_against_a_finite_difference(efficient):
