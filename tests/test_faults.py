@@ -115,6 +115,7 @@ def copy(whole, tmp_path):
     return shutil.copytree(whole, tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_killed_at_twenty_moments(whole, tmp_path):
     files = [
         path
@@ -170,6 +171,7 @@ def quiet_and_full(size):
 
 
 @posix
+@pytest.mark.slow
 def test_a_full_disk_does_not_mix_two_lenses(copy):
     lens = "lens.py --dir . --plane-wave --table-only --quick --out lens --diameter-mm "
     assert finish(copy, lens + "20")[0] == 0

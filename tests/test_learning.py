@@ -66,6 +66,7 @@ def success_rate(model, judge, targets):
     return np.mean(in_phase & (np.abs(t) ** 2 >= 0.95 * np.abs(targets[:, None]) ** 2))
 
 
+@pytest.mark.slow
 def test_the_surrogate_learns_by_regression(sa, pretrained):
     test = unseen_cells(sa)
     variance = surrogate.encode(torch.tensor(test.t)).var(0).mean().item()
@@ -88,6 +89,7 @@ def test_the_surrogate_follows_another_solver_and_rehearsal_keeps_the_first(sa, 
     assert mse(rehearsed, unseen_cells(sa)) < 0.85 * mse(forgetful, unseen_cells(sa))
 
 
+@pytest.mark.slow
 def test_the_papers_generator_learns_to_meet_its_targets(pretrained):
     model, _, t = generator.train_paper(pretrained, PLAN, 8192, device.seeded(0))
     held_out = t[: generator.VALIDATION_CELLS]

@@ -38,6 +38,7 @@ def table(folder):
     return np.array([[float(row[name]) for name in NAMES] for row in rows])
 
 
+@pytest.mark.slow
 def test_the_core_alone_makes_a_table_near_the_best(tmp_path, call):
     copy_out(tmp_path, *[f"{x}.py" for x in (*CORE, "mamba", "train", "cell")], "common", "kernels")
     write(tmp_path / "mine.csv", drawn(1500), simulate(drawn(1500)))

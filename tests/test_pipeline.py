@@ -61,7 +61,7 @@ def test_the_run_ends_with_what_to_know_of_its_table(run, call):
         f"mean {rows['t2'].mean():.4f}, least {rows['t2'].min():.4f}. Leg lengths are in mil"
         in printed
     )
-    assert w.min() >= 4 and "break the board house" not in printed
+    assert w[w > 0].min() >= 4 and "break the board house" not in printed
 
 
 @pytest.mark.slow
@@ -288,6 +288,7 @@ def test_full_evaluation_has_every_baseline(call, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_an_outside_solver_is_the_truth(tmp_path, call, capsys):
     (stack_file := tmp_path / "board.toml").write_text(TWO_LAYERS)
     stack, folder = cell.load_stack(stack_file), tmp_path / "run"

@@ -115,6 +115,7 @@ def test_270_solves_halve_the_papers_error(efficient, freq_ghz, most):
     assert deg.mean() < most[0] and t2.mean() < most[1]
 
 
+@pytest.mark.slow
 def test_100_solves_follow_a_board_that_differs_from_its_stack_file(efficient):
     def outside(w):
         return mom.solve(*as_made(PAPER, w, Deviation(-0.2, 1.03)), AT_20).t

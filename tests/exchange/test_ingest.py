@@ -455,6 +455,7 @@ def test_an_honest_board_passes(read, capsys):
 
 
 @pytest.mark.parametrize("board", [PAPER, ETCHED], ids=["nominal", "etched"])
+@pytest.mark.slow
 def test_sign_and_port_mistakes_are_named(read, board):
     with pytest.raises(
         BadInput, match=r"\^2: the phase has the other sign \(toggle --flip-sign\)$"
@@ -471,6 +472,7 @@ def test_sign_and_port_mistakes_are_named(read, board):
         read(solved(board, path_mm=4, sign=np.conj), "--port-mm 0 0")
 
 
+@pytest.mark.slow
 def test_other_mistakes_are_named(read):
     with pytest.raises(BadInput, match=r"\^2: the layers are in reverse order"):
         read(solved(w=EFFICIENT[:, ::-1]), "--port-mm 0 0")

@@ -142,6 +142,7 @@ def test_other_parameters_are_no_angles(run):
     assert_is_the_tables(run(path, "--unrelated", "Alpha"), 1)
 
 
+@pytest.mark.slow
 def test_oblique_results_are_refused_whatever_the_file_says(run):
     with pytest.raises(BadInput, match="theta_scan = 30deg"):
         run(DATA / "scan_angle.csv")

@@ -156,6 +156,7 @@ def test_each_swarm_finds_its_own_minimum_and_the_best_comes_first():
     assert torch.allclose(found, bottoms[[1, 0], 0], atol=0.01)
 
 
+@pytest.mark.slow
 def test_report(command, folder):
     status, printed = command("--report", "--steps", 1, "--out", folder)
     r = [files.load_arrays(folder / f"{name}_10.npz")[0]["r"] for name in ("data", "test")]

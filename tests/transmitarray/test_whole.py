@@ -82,6 +82,7 @@ def test_a_lens_is_reciprocal():
     assert there == pytest.approx(again, rel=1e-3) and abs(there - path.direct) > 0.1
 
 
+@pytest.mark.slow
 def test_a_large_patch_of_one_cell_tends_to_the_periodic_answer():
     cell = np.array([[0.8, 0.4, 0.8]])
     expected = mom.transmission(STACK, cell)[0]
@@ -167,10 +168,14 @@ def test_a_shallow_steered_design_starts_no_worse_than_the_table(run, tmp_path):
     lens = Lens(disc(44), Feed(32, 5), Beam(25, 0))
     demands = assessment.Demands(None, None, Deviation())
     started = design.with_neighbours(lens, lut, demands, optimise.Budget(0, tmp_path / "x", []), 0)
-    own_dbi, started_dbi = (
-        whole.gain_dbi(lens, x.w, NOMINAL) for x in (design.from_table(lens, lut, demands), started)
+    # The mounting moves so small a lens's gain by tenths of a dB, so take the one designed for.
+    parts = design.whole_parts(lens, [NOMINAL], (False, False))
+    problem = optimise.Problem(STACK, STACK.legs, parts, threads=1)
+    own_db, started_db = (
+        optimise.evaluate(problem, STACK.tokens(x.w).astype(int))[0].item()
+        for x in (design.from_table(lens, lut, demands), started)
     )
-    assert (started.w == 0).any() and started_dbi > own_dbi - 0.01
+    assert (started.w == 0).any() and started_db > own_db
 
 
 def test_quick_solves_whole_what_no_table_made():
