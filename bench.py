@@ -12,12 +12,11 @@ if __name__ == "__main__":
 
     startup.begin()
 
-# torch takes seconds to import, so all that needs it is imported by the part that does.
-
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 import cell
 from benchmarks import scripts
@@ -25,29 +24,24 @@ from benchmarks.rows import Row, record
 from common import cli, responses, runs
 from common.errors import BadInput
 from common.sizes import SIZES
-
-if TYPE_CHECKING:
-    from benchmarks.networks import Subject
-    from benchmarks.peer import Peer
+lazy import decode
+lazy import generator
+lazy import layers_sa
+lazy import surrogate
+lazy from benchmarks import backbones, contest, cpu_peer, lenses, mixers, networks, peer
+lazy from benchmarks.networks import GeneratorSubject, Subject, SurrogateSubject
+lazy from benchmarks.peer import Peer
+lazy from circuit import sizes
+lazy from circuit.generator import SmoothGenerator
+lazy from circuit.surrogate import CircuitSurrogate
+lazy from common import cells, device
 
 PARTS = ("scripts", "networks", "lenses", "cpu-peer", "kernels")
 EXAMPLES = 2**14  # for the training steps to draw their batches from
 
 
-def subjects(size: str) -> list["Subject"]:
+def subjects(size: str) -> list[Subject]:
     """Both recipes' networks, untrained, with the functions by which the pipeline runs them."""
-    import numpy as np
-
-    import decode
-    import generator
-    import layers_sa
-    import surrogate
-    from benchmarks.networks import GeneratorSubject, SurrogateSubject
-    from circuit import sizes
-    from circuit.generator import SmoothGenerator
-    from circuit.surrogate import CircuitSurrogate
-    from common import cells, device
-
     stack = cell.PAPER
     freq_ghz = np.array([stack.freq_ghz])
     w = cells.uniform(stack, EXAMPLES, device.seeded(0))
@@ -68,9 +62,6 @@ def subjects(size: str) -> list["Subject"]:
 
 def network_rows() -> Iterator[Row]:
     """The solver, and the networks at this machine's default size."""
-    from benchmarks import networks
-    from common import device
-
     with device.failures_in_one_line():
         size = device.default_size()
         device.announce(size)
@@ -80,22 +71,15 @@ def network_rows() -> Iterator[Row]:
 
 
 def lens_rows(run: Path) -> Iterator[Row]:
-    from benchmarks import lenses
-
     yield from lenses.rows(run)
 
 
 def cpu_peer_rows() -> Iterator[Row]:
-    from benchmarks import cpu_peer
-
     yield from cpu_peer.rows()
 
 
-def kernel_rows(peer: "Peer | None", plot: Path) -> Iterator[Row]:
+def kernel_rows(peer: Peer | None, plot: Path) -> Iterator[Row]:
     """At the paper's size, the kernels beside the fallback and the peer."""
-    from benchmarks import backbones, mixers
-    from common import device
-
     with device.failures_in_one_line():
         device.announce("full")
         for subject in subjects("full"):
@@ -106,8 +90,6 @@ def kernel_rows(peer: "Peer | None", plot: Path) -> Iterator[Row]:
 
 def prepare_kernel_rows(peer_folder: Path | None, plot: Path, required: bool) -> Iterator[Row]:
     """Check at once all that the kernels' part needs, and return its rows, yet to be measured."""
-    from benchmarks import contest, peer
-
     obstacle = contest.obstacle()
     if obstacle and not required:
         if peer_folder:

@@ -142,11 +142,11 @@ class Stack:
     def tokens(self, w: NDArray) -> NDArray:
         """(cell, layer): the index of each value's nearest entry in its grid."""
         bounds = [(grid[1:] + grid[:-1]) / 2 for grid in self.grids]
-        return np.column_stack(list(map(np.searchsorted, bounds, w.T)))
+        return np.column_stack(list(map(np.searchsorted, bounds, w.T, strict=True)))
 
     def cells(self, tokens: NDArray) -> NDArray:
         """The inverse of `tokens`."""
-        return np.column_stack(list(map(np.take, self.grids, tokens.T)))
+        return np.column_stack(list(map(np.take, self.grids, tokens.T, strict=True)))
 
     def as_dict(self) -> Json:
         """The contents of this stack's file: parse_stack is the inverse."""

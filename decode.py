@@ -37,6 +37,9 @@ from common.meta import ResponseMeta
 from common.networks import Generator, Surrogate
 from common.outputs import Outputs
 from common.responses import Response
+lazy from design import choice, polish, rankings, report
+lazy from design.verifier import Verifier
+lazy from exchange import sweeps
 
 TOP_K = 20  # the paper's choice
 ALL_TOKENS = 512  # no vocabulary is larger
@@ -197,10 +200,6 @@ def write_predicted(
 
 def write_verified(args: Namespace, model: Surrogate, proposer: Generator, targets: Targets) -> int:
     """Go on from the re-ranking with the solver. Returns how many designs miss their target."""
-    from design import choice, polish, rankings, report
-    from design.verifier import Verifier
-    from exchange import sweeps
-
     stack = model.stack
     sweeps.leg_parameters(stack, args.params)
     asked = sweeps.Sweep(args.sweeps, args.params, args.unit) if args.sweeps else None

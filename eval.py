@@ -9,8 +9,6 @@ for a broadband run, band.png. No test cell was trained or validated on. The col
 stand for Table VIII. A run on your own data has no solver, and is judged by its test cells.
 """
 
-from __future__ import annotations
-
 if __name__ == "__main__":
     from common import startup
 
@@ -21,7 +19,6 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -40,10 +37,11 @@ from common.progress import track
 from common.responses import Response
 from common.sizes import SIZES, UNTRAINED
 from common.tables import markdown
-
-if TYPE_CHECKING:  # these need the solver, which a run on a user's own data does without
-    from benchmarks.baselines import Baseline, Predict
-    from benchmarks.limit import Yardsticks
+lazy import mom
+lazy from benchmarks import baselines, limit, oblique
+lazy from benchmarks.baselines import Baseline, Predict, Table
+lazy from benchmarks.limit import Yardsticks
+lazy from design.search import Found
 
 # Eq. 8.
 SUCCESS_DEG = 5
@@ -168,9 +166,6 @@ def recalibrated(run: Run, budget: int) -> Predict:
 
 def surrogates(run: Run, quick: bool, rng: np.random.Generator) -> Iterator[tuple[Baseline, str]]:
     """The models to compare, each with the paper's errors if it has a counterpart there."""
-    from benchmarks import baselines
-    from benchmarks.baselines import Baseline
-
     paper = TABLES_III_IV if len(run.model.freq_ghz) == 1 else TABLES_VI_VII
     seconds = run.model.meta["seconds"]
     ours = Baseline("Bi-Mamba, this run", run.budget, seconds, run.model.predict)
@@ -190,8 +185,6 @@ def surrogate_errors(
     run: Run, efficient_w: NDArray, caveat: str, quick: bool, rng: np.random.Generator
 ) -> str:
     """Tables III, IV, VI and VII: on the paper's kind of test cells, and on all efficient ones."""
-    import mom
-
     efficient_t, _ = mom.solve(run.model.stack, efficient_w, run.model.freq_ghz)
     rows = []
     for (name, solves, seconds, predict), paper in surrogates(run, quick, rng):
@@ -264,9 +257,6 @@ def reconstruction(run: Run, efficient_w: NDArray, uniform_w: NDArray) -> str:
 
 def look_up_tables(run: Run, best: Yardsticks, quick: bool, rng: np.random.Generator) -> str:
     """The run's tables and the baselines', against the envelope of Fig. 8."""
-    from benchmarks import baselines, limit
-    from benchmarks.baselines import Table
-
     own_t = run.lut_arrays["own_t"]
     own = Table("generator's own", run.budget, run.proposer.meta["seconds"], own_t)
     polished = Table("polished", run.budget + run.lut.meta["solves"], "", run.lut.t[:, 0])
@@ -331,10 +321,6 @@ def plot_errors(run: Run) -> None:
 
 def sections(run: Run, quick: bool, envelope: bool, rng: np.random.Generator) -> Iterator[str]:
     """Each table in turn, as Markdown."""
-    import mom
-    from benchmarks import limit, oblique
-    from design.search import Found
-
     solve = partial(mom.transmission, run.model.stack)
     pool = Found(run.lut_arrays["pool_w"], run.lut_arrays["pool_t"])
     best = limit.measure(run.model.stack, pool, run.effort / (4 if quick else 1), rng)

@@ -30,6 +30,7 @@ from common.responses import Response
 from common.resume import Resume
 from common.sizes import SIZES
 from surrogate import forward_loss
+lazy from circuit.calibration import calibrate
 
 MIN_CELLS = 10
 # Table XIV. The paper takes a step on 1,024 SA cells after every two full-wave steps. Here each
@@ -83,8 +84,6 @@ def load_calibration(model: Surrogate, sa_path: File | None, table_only: bool = 
     """The calibration of this surrogate's recipe. The paper's rehearses the file `sa_path`."""
     if sa_path:
         return partial(rehearse, responses.gather([sa_path], model.stack, model.freq_ghz))
-    from circuit.calibration import calibrate
-
     return partial(calibrate, table_only=table_only)
 
 

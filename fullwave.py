@@ -34,6 +34,8 @@ from common.phases import phase_deg
 from common.progress import LONG_SECONDS, duration
 from mom import check_copper, estimated_seconds, scatter, solve
 from mom.pattern import corner_contacts
+lazy from exchange import touchstone  # the solver can be copied without it
+lazy from mom.array import supercell
 
 __all__ = ["scatter", "solve"]
 
@@ -113,8 +115,6 @@ def solve_row(
     stack: Stack, w: NDArray, axis: str, freq_ghz: NDArray, settings: Settings
 ) -> dict[str, NDArray]:
     """The arrays that a supercell adds to the file. Its strongest orders are printed."""
-    from mom.array import supercell
-
     orders = supercell.scatter(stack, w, AXES.index(axis), freq_ghz, **settings)
     passed = abs(orders.t) ** 2 + abs(orders.t_cross) ** 2
     reflected = abs(orders.r) ** 2 + abs(orders.r_cross) ** 2
@@ -143,8 +143,6 @@ def main() -> None:
     )
     written = [args.out]
     if args.touchstone:
-        from exchange import touchstone  # only here, so that the solver can be copied without it
-
         written += touchstone.cell_paths(args.touchstone, len(w))
     outputs = cli.outputs(written, [args.cells, args.stack])
     report_corners(stack)

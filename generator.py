@@ -37,6 +37,8 @@ from common.progress import track
 from common.responses import Response
 from common.resume import Resume
 from common.sizes import SIZES, Training
+lazy from circuit import sizes
+lazy from circuit.generator import SmoothGenerator, train_default
 
 VALIDATION_CELLS = 1024
 # Below the full size, batches are drawn evenly over these bins of the response, and more from the
@@ -191,8 +193,6 @@ def load(path: File, expected: Stack | None = None) -> Generator:
     meta = cast(NetworkMeta, stored)
     network: type[Generator] = ARMamba
     if meta["recipe"] != "paper":
-        from circuit.generator import SmoothGenerator
-
         network = SmoothGenerator
     model = network(cell.stack_of(path, meta, expected), meta["backbone"])
     model.meta = meta
@@ -222,9 +222,6 @@ def main() -> None:
         plan = SIZES[size].generator.changed(args.steps, args.width, args.rate)
         model, w, t = train_paper(teacher, plan, SIZES[size].corpus_cells, rng, resume)
     else:
-        from circuit import sizes
-        from circuit.generator import train_default
-
         usual = sizes.SIZES[size]
         chosen = replace(
             usual, generator=usual.generator.changed(args.steps, args.width, args.rate)

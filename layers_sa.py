@@ -21,12 +21,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike, NDArray
+lazy from scipy.interpolate import PchipInterpolator, make_interp_spline
 
 import cell
 from cell import Sheet, Slab, Stack
 from common import cells, cli, responses
 from common.errors import BadInput
 from common.responses import Response
+lazy import mom  # the paper's own board needs no solver
 
 # Lengths are in wavelengths, and impedances in eta0 per wavelength.
 K = 2 * np.pi
@@ -175,8 +177,6 @@ def smooth_loads(stack: Stack, freq_ghz: NDArray) -> list[list[Load]]:
 @lru_cache(16)
 def extracted_loads(stack: Stack, freq_ghz: tuple[float, ...]) -> list[list[Load]]:
     """The loads that give each cross, alone in the board, its full-wave transmission. Eq. S7."""
-    import mom  # the paper's own board needs no solver
-
     assert stack.cross
     shares = np.linspace(0, 1, LOAD_POINTS) ** LOAD_CROWDING
     tokens = (shares * (len(stack.legs) - 1)).round().astype(int)
@@ -200,8 +200,6 @@ def passive_load(w: NDArray, Z: NDArray) -> Load:
     Z has a pole where the caps resonate. So what is interpolated is its reflection coefficient,
     whose angle turns smoothly there and whose size stays below 1.
     """
-    from scipy.interpolate import PchipInterpolator, make_interp_spline  # slow to import
-
     if len(w) == 1:
         return Polynomial(Z)
     gamma = (Z - REFERENCE_LOAD) / (Z + REFERENCE_LOAD)

@@ -33,6 +33,10 @@ from common import cli, outputs, own_data, responses, runs, steps
 from common.errors import MISSED_STATUS, BadInput
 from common.progress import LONG_SECONDS, duration
 from common.sizes import SIZES
+lazy import mom  # which a run on the user's own data does without
+lazy from circuit import sizes
+lazy from common import checkpoints, device
+lazy from exchange import sweeps
 
 PAPER_BUDGET = 1080  # full-wave solves
 SMOKE_BUDGET = 100
@@ -216,8 +220,6 @@ def wait_for(results: Path, cells: Path, count: int, options: list[str]) -> None
 
 def stored_size(folder: Path) -> str | None:
     """The size of the run in a folder, if it has one."""
-    from common import checkpoints
-
     for name in ("surrogate.pt", "surrogate_cal.pt"):
         with suppress(BadInput, OSError):
             return str(checkpoints.load(folder / name, "surrogate", ["size"])[1]["size"])
@@ -226,8 +228,6 @@ def stored_size(folder: Path) -> str | None:
 
 def folder_and_size(args: Namespace) -> tuple[Path, str]:
     """A run keeps its size, whatever device goes on with it. Another size gets another folder."""
-    from common import device
-
     if args.dir:
         return args.dir, args.size or stored_size(args.dir) or device.default_size()
     board = args.stack.stem if args.stack else "paper"
@@ -278,8 +278,6 @@ def options() -> Namespace:
 
 def checked_board(args: Namespace) -> tuple[cell.Stack, NDArray]:
     """The stack and its frequencies, once a table can be designed for them."""
-    import mom  # which a run on the user's own data does without
-
     stack = cell.load_stack(args.stack)
     low, high = args.band_ghz or (stack.freq_ghz, stack.freq_ghz)
     if not low <= stack.freq_ghz <= high:
@@ -292,10 +290,6 @@ def checked_board(args: Namespace) -> tuple[cell.Stack, NDArray]:
 
 
 def board_plan(plan: Plan, args: Namespace, stack: cell.Stack, freq_ghz: NDArray) -> Plan:
-    import mom
-    from circuit import sizes
-    from exchange import sweeps
-
     board = ["--stack", str(args.stack.resolve())] if args.stack else []
     if args.band_ghz:
         board += ["--freq-ghz", *map(str, freq_ghz)]
@@ -314,10 +308,6 @@ def board_plan(plan: Plan, args: Namespace, stack: cell.Stack, freq_ghz: NDArray
 
 
 def say_estimate(plan: Plan, recipe: str, stack: cell.Stack, freq_ghz: NDArray) -> None:
-    import mom
-    from circuit import sizes
-    from common import device
-
     solves = (plan.budget + TEST_CELLS) * len(freq_ghz) + FURTHER_SOLVES
     seconds = SOLVE_COST * solves / mom.cells_per_second(stack, freq_ghz.max())
     what = "its full-wave solves take"
@@ -337,8 +327,6 @@ def plan_and_folder(args: Namespace) -> tuple[Plan, Path]:
 def run_on_own_data(args: Namespace) -> Path:
     # A fault in the first table is told before anything is made.
     own_data.read(args.coarse or args.data, args.params, args.freq_ghz)
-    from common import device  # only now, as torch takes seconds to import
-
     plan, folder = plan_and_folder(args)
     plan = replace(plan, steps=plan.steps or SIZES[plan.size].short_steps)
     args.data = args.data.resolve()
@@ -352,8 +340,6 @@ def run_on_own_data(args: Namespace) -> Path:
 
 def run_on_board(args: Namespace) -> Path:
     stack, freq_ghz = checked_board(args)
-    from common import device
-
     plan, folder = plan_and_folder(args)
     plan = board_plan(plan, args, stack, freq_ghz)
     recipe = paper_recipe if args.recipe == "paper" else default_recipe

@@ -8,8 +8,6 @@ With --generator, by the paper's rule: the most efficient cell of each K-means c
 of 5 degrees. Without, by the default recipe's (circuit/selection.py): where it is least certain.
 """
 
-from __future__ import annotations
-
 import sys
 
 if __name__ == "__main__":
@@ -36,6 +34,7 @@ else:
 
     import numpy as np
     from numpy.typing import NDArray
+    lazy from sklearn.cluster import KMeans
 
     import decode
     import generator
@@ -47,6 +46,8 @@ else:
     from common.meta import ResponseMeta
     from common.networks import Generator, Surrogate
     from common.responses import Response
+    lazy from circuit.selection import select_default
+    lazy from exchange import sweeps
 
 PAPER_CLUSTERS = 1080  # K = 15 in each sector: 918 cells to calibrate on, and 162 to test
 LOWEST_AIM = 0.88  # the generator is asked for |T|^2 from this share of its best up to the best
@@ -65,8 +66,6 @@ def cluster_bests(shares: NDArray, t: NDArray, clusters: int, rng: np.random.Gen
 
     `shares` (cell, layer) are the cells' values as shares of their ranges.
     """
-    from sklearn.cluster import KMeans  # takes a second to import
-
     K = math.ceil(clusters / phases.SECTORS)
     sectors = phases.sector(t)
     # A briefly trained generator has misses, and the weak cells would form clusters of their own.
@@ -112,8 +111,6 @@ def main() -> None:
         written.append(args.out.with_suffix(".csv"))
     if args.sweeps or args.params:
         check_geometry(stack, args.surrogate)
-        from exchange import sweeps
-
         sweeps.leg_parameters(stack, args.params)
         written += sweeps.paths(args.sweeps) if args.sweeps else []
     solved = np.empty((0, stack.depth))
@@ -129,8 +126,6 @@ def main() -> None:
     elif model.recipe == "paper":
         raise BadInput(f"{args.surrogate}: is the paper's network, which selects with --generator")
     else:
-        from circuit.selection import select_default
-
         select = partial(select_default, model, partial(layers_sa.transmission, stack))
     device.announce()
     w = select(solved, args.count, rng)

@@ -34,6 +34,8 @@ from common.networks import ALL_FREQUENCIES, Surrogate
 from common.responses import Response
 from common.resume import Resume
 from common.sizes import SIZES, Training
+lazy from circuit import sizes
+lazy from circuit.surrogate import CircuitSurrogate
 
 MIN_CELLS = 16
 MAX_VALIDATION_CELLS = 4096
@@ -140,8 +142,6 @@ def load(path: File, expected: Stack | None = None) -> Surrogate:
     meta = cast(SurrogateMeta, stored)
     network: type[Surrogate] = BiMamba
     if meta["recipe"] != "paper":
-        from circuit.surrogate import CircuitSurrogate
-
         network = CircuitSurrogate
     stack = cell.stack_of(path, meta, expected)
     model = network(stack, np.array(meta["freq_ghz"]), meta["backbone"])
@@ -195,9 +195,6 @@ def read_command(args: Namespace) -> None:
 
 
 def build_command(args: Namespace) -> None:
-    from circuit import sizes
-    from circuit.surrogate import CircuitSurrogate
-
     stack = cell.load_stack(args.stack)
     freq_ghz = np.unique([stack.freq_ghz, *(args.freq_ghz or [])])
     cell.check_design(stack, args.stack or "--freq-ghz", freq_ghz)

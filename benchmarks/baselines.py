@@ -14,6 +14,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
+lazy from sklearn.exceptions import ConvergenceWarning
+lazy from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import mom
 import train
@@ -129,8 +131,6 @@ def mlp(data: Response, rough: Predict, seconds: float, rng: Generator) -> Predi
 
 def gaussian_process(data: Response, rough: Predict) -> Predict:
     """The semianalytical t times a complex factor, which is learned from w and from that t."""
-    from sklearn.exceptions import ConvergenceWarning  # takes a second to import
-    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
     def inputs(w: NDArray, rough_t: NDArray) -> NDArray:
         mid_band = rough_t[:, rough_t.shape[1] // 2]

@@ -1,7 +1,6 @@
 """The rules of every comparison on a GPU: who may be timed, and under what name."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,8 +15,6 @@ FALLBACK = "fallback"
 PEER = "mamba-ssm"  # begins the name of each of its settings
 BEST_PEER = f"{PEER} at its best"
 TOLERANCE = 0.03  # of a result's norm: several times what rounding to bfloat16 leaves
-
-Contender = TypeVar("Contender")
 
 
 def obstacle() -> str:
@@ -50,7 +47,7 @@ def labelled(row: Row, contender: str) -> Row:
     return row._replace(name=f"{row.name}: {contender}")
 
 
-def compare(
+def compare[Contender](
     job: str,
     contenders: Mapping[str, Contender],
     results: Callable[[Contender], Sequence[Tensor]],

@@ -9,7 +9,7 @@ weight is (channel, tap), and its last tap multiplies the current token.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +17,6 @@ from torch import Tensor
 
 from kernels import TAPS
 
-Result = TypeVar("Result")
 MAX_SHAPES = 128  # past torch.compile's own limit of 8, a new shape would run uncompiled
 
 
@@ -71,7 +70,7 @@ def convolve_token(x: Tensor, window: Tensor, weight: Tensor, bias: Tensor) -> T
     return F.silu((shifted * weight).sum(2) + bias).to(x.dtype)
 
 
-def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
+def compiled[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """For fixed shapes, which run fastest."""
     fused = torch.compile(function, dynamic=False, fullgraph=True)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+lazy from triton.testing import do_bench_cudagraph  # only a GPU needs Triton
 
 import kernels
 from benchmarks import shapes
@@ -37,8 +38,6 @@ class Operation(NamedTuple):
 
 def microseconds(work: Callable[[], object]) -> float:
     """In a CUDA graph, as in training; outside one, Python would take longer than the GPU."""
-    from triton.testing import do_bench_cudagraph  # only a GPU needs Triton
-
     return 1000 * do_bench_cudagraph(work)
 
 

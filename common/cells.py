@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.stats import qmc
 
 from cell import Stack, difference, same_board, stack_of
 from common import files, tables
@@ -114,8 +115,6 @@ def uniform(stack: Stack, count: int, rng: np.random.Generator) -> NDArray:
 
 def sobol(stack: Stack, count: int, seed: int) -> NDArray:
     """`count` cells spread evenly over the design space."""
-    from scipy.stats import qmc  # takes half a second
-
     points = qmc.Sobol(stack.depth, seed=seed).random_base2(math.ceil(math.log2(count)))
     return stack.cells((points[:count] * list(map(len, stack.grids))).astype(int))
 

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormat
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from common import files, startup
 from common.errors import BadInput
@@ -17,12 +17,13 @@ from common.meta import FORMAT, Origin
 from common.outputs import Outputs, is_writable, lacks_ledger
 from common.sizes import SIZES
 
-Number = TypeVar("Number", int, float)
 DEFAULT_RUN = Path("runs", "paper")
 SWEEP_UNITS = ("um", "mil", "mm", "cm", "in")
 
 
-def within(kind: type[Number], low: float, high: float) -> Callable[[str], Number]:
+def within[Number: (int, float)](
+    kind: type[Number], low: float, high: float
+) -> Callable[[str], Number]:
     """An argparse type for numbers from low to high. NaN is outside every range."""
 
     def number(text: str) -> Number:

@@ -22,7 +22,7 @@ class Targets(NamedTuple):
     phase_deg: NDArray  # (target,)
     t2: NDArray  # (target,): the least |T|^2 that will do; NaN asks for as much as there is
 
-    def subset(self, rows: NDArray | list[int]) -> "Targets":
+    def subset(self, rows: NDArray | list[int]) -> Targets:
         return Targets(self.phase_deg[rows], self.t2[rows])
 
 

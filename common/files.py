@@ -13,6 +13,7 @@ from tokenize import TokenError
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy import torch
 
 from common.errors import BadInput
 from common.meta import FORMAT, Json
@@ -97,8 +98,6 @@ def stored_command(path: Path) -> list[str] | None:
             with np.load(path, allow_pickle=False) as archive:
                 return list(json.loads(str(archive["meta"]))["command"])
         if path.suffix.lower() == ".pt":
-            import torch  # only the scripts that use it write such files
-
             return list(json.loads(torch.load(path, "meta", weights_only=True)["meta"])["command"])
     except (*DAMAGED, SyntaxError, TokenError, UnpicklingError):
         pass

@@ -30,7 +30,7 @@ def miss_deg(t: NDArray, target_deg: NDArray | float) -> NDArray:
     return np.abs(wrap_deg(np.angle(t, deg=True) - target_deg))
 
 
-def polar(t2: NDArray, angle_deg: NDArray) -> NDArray:
+def polar(t2: NDArray | float, angle_deg: NDArray) -> NDArray:
     """The t with this |T|^2 and this phase."""
     return np.sqrt(t2) * np.exp(1j * np.radians(angle_deg))
 

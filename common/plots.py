@@ -1,16 +1,12 @@
 """The pictures of decode.py and eval.py, after the paper's Figs. 6 to 11."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
+lazy from matplotlib.axes import Axes
 
 from common.figures import T2, figure
 from common.files import File
 from common.phases import phase_deg
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_NAMED_CELLS = 8  # in a legend
 PHASE = "Phase (degrees)"
@@ -62,7 +58,7 @@ def spectra(path: File, freq_ghz: NDArray, models: dict[str, NDArray], w: NDArra
         drawing.legend(loc="outside lower center", ncols=4, title=key)
 
 
-def parity(axes: "Axes", quantity: str, most: float, true: NDArray, predicted: NDArray) -> None:
+def parity(axes: Axes, quantity: str, most: float, true: NDArray, predicted: NDArray) -> None:
     # Not the paper's squared correlation, which a constant bias would leave at 1.
     r_squared = 1 - np.mean((predicted - true) ** 2) / true.var()
     axes.set_title(f"{quantity}: $R^2$ = {r_squared:.4f}")

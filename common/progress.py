@@ -3,11 +3,9 @@
 import sys
 import time
 from collections.abc import Collection, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
 FIRST_ESTIMATE_SECONDS = 3
 LONG_SECONDS = 45  # a shorter loop prints no line
 LINE_EVERY_SECONDS = 30
@@ -32,7 +30,7 @@ class Progress:
         self.next_line = self.began + FIRST_ESTIMATE_SECONDS
         self.bar = tqdm(total=total, desc=name, leave=False, disable=None, delay=1, unit_scale=True)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -52,7 +50,7 @@ class Progress:
             self.next_line = now + LINE_EVERY_SECONDS
 
 
-def track(items: Collection[Item], name: str) -> Iterator[Item]:
+def track[Item](items: Collection[Item], name: str) -> Iterator[Item]:
     with Progress(name, len(items)) as progress:
         for item in items:
             yield item

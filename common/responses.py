@@ -34,7 +34,7 @@ class Response(NamedTuple):
     meta: ResponseMeta
 
     @staticmethod
-    def at_design_frequency(stack: Stack, w: NDArray, t: NDArray, meta: ResponseMeta) -> "Response":
+    def at_design_frequency(stack: Stack, w: NDArray, t: NDArray, meta: ResponseMeta) -> Response:
         """Of t (cell,) at the stack's own frequency."""
         return Response(stack, w, np.array([stack.freq_ghz]), t[:, None], meta)
 
@@ -43,7 +43,7 @@ class Response(NamedTuple):
         """Whether an earlier version of our solver computed t."""
         return self.meta["source"] == "fullwave" and self.meta.get("solver", 1) < SOLVER
 
-    def subset(self, rows: NDArray | slice) -> "Response":
+    def subset(self, rows: NDArray | slice) -> Response:
         return self._replace(w=self.w[rows], t=self.t[rows])
 
 

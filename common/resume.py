@@ -56,7 +56,7 @@ class Resume:
         """Fill `state` in place, where a CUDA graph sees it. None if this job has saved nothing."""
         try:
             tensors, meta = checkpoints.load(self.path, "checkpoint")
-        except (BadInput, FileNotFoundError):
+        except BadInput, FileNotFoundError:
             return None
         device = state[0].device
         random, *saved = tensors.values()

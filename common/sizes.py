@@ -19,7 +19,7 @@ class Training(NamedTuple):
     def schedule(self) -> Literal["plateau", "linear"]:
         return "plateau" if self.as_published else "linear"
 
-    def changed(self, steps: int | None, width: int | None, rate: float | None) -> "Training":
+    def changed(self, steps: int | None, width: int | None, rate: float | None) -> Training:
         """With whichever of these the user gave."""
         backbone = self.backbone
         if width:

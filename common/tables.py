@@ -112,5 +112,7 @@ def markdown(title: str, header: Sequence[str], rows: Iterable[Iterable[object]]
         lines.append([f"{x:.3g}" if isinstance(x, float | np.floating) else str(x) for x in row])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    text = "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+    text = "".join(
+        f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |\n" for line in lines
+    )
     return f"## {title}\n\n{text}"

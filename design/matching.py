@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+lazy from scipy.interpolate import CubicSpline
 
 import mom
 from cell import Stack
@@ -204,8 +205,6 @@ class MatchedSolver:
         if self.share and len(freq_ghz) == 1:
             t += self.share * self.difference.at(w, slice(self.model.design, self.model.design + 1))
         elif self.share:
-            from scipy.interpolate import CubicSpline  # slow to import
-
             known = self.difference.at(w, slice(None))
             t += self.share * CubicSpline(self.model.freq_ghz, known, axis=1)(freq_ghz)
         return t / np.maximum(np.abs(t), 1)  # no cell has gain

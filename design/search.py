@@ -40,10 +40,10 @@ class Found(NamedTuple):
     w: NDArray  # (cell, layer)
     t: NDArray  # complex (cell,), or (cell, freq)
 
-    def subset(self, rows: NDArray) -> "Found":
+    def subset(self, rows: NDArray) -> Found:
         return Found(self.w[rows], self.t[rows])
 
-    def joined(self, other: "Found") -> "Found":
+    def joined(self, other: Found) -> Found:
         return Found(np.concatenate([self.w, other.w]), np.concatenate([self.t, other.t]))
 
 

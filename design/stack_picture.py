@@ -1,19 +1,16 @@
 """The picture of a chosen stack: a cell from above, the stack-up, and what its table loses."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from matplotlib.axes import Axes
 
 from cell import Slab, Stack, cross_rects
 from common import figures
 from design.band_table import Case, labels_of, loss_db
 from design.stacks import AIR, Specification
 from design.tolerances import Deviation
-
-if TYPE_CHECKING:  # matplotlib takes half a second, so it is imported only to draw
-    from matplotlib.axes import Axes
 
 COPPER_COLOUR = "#b05a1e"
 SWEEP_POINTS = 9
@@ -22,7 +19,7 @@ MOST_LOSS_DB = 3
 BOARD_SHARE = 0.45  # of the stack-up's panel; the labels stand beside it
 
 
-def draw_cell(axes: "Axes", stack: Stack) -> None:
+def draw_cell(axes: Axes, stack: Stack) -> None:
     assert stack.cross
     for leg, opacity in ((stack.cross.leg_max, 0.3), (stack.cross.leg_max / 2, 1)):
         for x0, y0, x1, y1 in cross_rects(stack, leg):
@@ -33,7 +30,7 @@ def draw_cell(axes: "Axes", stack: Stack) -> None:
     axes.set(xlim=(-half, half), ylim=(-half, half))
 
 
-def draw_stackup(axes: "Axes", stack: Stack) -> None:
+def draw_stackup(axes: Axes, stack: Stack) -> None:
     depth = 0.0
     total = sum(slab.thickness for slab in stack.slabs)
     for layer in stack.layers:
@@ -53,7 +50,7 @@ def draw_stackup(axes: "Axes", stack: Stack) -> None:
     axes.set_ylim(1.03 * total, -0.03 * total)
 
 
-def draw_losses(axes: "Axes", spec: Specification, stack: Stack, w: NDArray) -> None:
+def draw_losses(axes: Axes, spec: Specification, stack: Stack, w: NDArray) -> None:
     low, high = spec.band_ghz
     freq_ghz = np.linspace(low * (1 - SWEEP_MARGIN), high * (1 + SWEEP_MARGIN), SWEEP_POINTS)
     for board in dict.fromkeys([Deviation(), *spec.tolerances.likely_ends(Deviation())]):

@@ -51,7 +51,7 @@ class Point(NamedTuple):
     widths: int
     spacer: int
 
-    def neighbours(self) -> list["Point"]:
+    def neighbours(self) -> list[Point]:
         counts = (len(PERIODS), len(WIDTHS), len(AIR_GAPS if self.has_air else SOLID_RADIANS))
         moved = np.array(self[1:]) + np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
         inside = ((moved >= 0) & (moved < counts)).all(axis=1)

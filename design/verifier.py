@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.interpolate import CubicSpline
 
 import mom
 from common import responses
@@ -11,6 +12,7 @@ from common.errors import BadInput
 from common.meta import SOLVER
 from common.networks import Surrogate
 from common.responses import Response
+lazy from design.matching import MatchedSolver
 
 MAX_RELATIVE_STEP = 0.02  # between a surrogate's frequencies, if it is to be interpolated
 
@@ -38,8 +40,6 @@ class Verifier:
         self.name = f"the full-wave solver, version {SOLVER}"
         self.matched = None
         if model.meta["source"] == "outside":
-            from design.matching import MatchedSolver  # brings in the default recipe
-
             self.name = "our solver matched to your solver"
             self.matched = MatchedSolver(model, users_results(model, folder))
 
@@ -70,6 +70,4 @@ class Verifier:
         """The same from a broadband surrogate, if the run has one."""
         if not self.surrogate_covers(band_ghz):
             return self.spectra(w, band_ghz)
-        from scipy.interpolate import CubicSpline  # slow to import
-
         return CubicSpline(self.model.freq_ghz, self.model.predict(w), axis=1)(band_ghz)

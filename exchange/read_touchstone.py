@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from numpy.typing import NDArray
+lazy import skrf
 
 import mom
 from common import files, headings
@@ -83,8 +84,6 @@ def suit_scikit_rf(text: str) -> str:
 
 
 def parse(path: Path, text: str, renormalised: bool) -> Network:
-    import skrf  # only this format needs it
-
     try:
         stream = io.StringIO(suit_scikit_rf(text))
         stream.name = path.name  # its suffix gives the number of ports

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+lazy from scipy.stats import qmc
 
 import mom
 from common import files, outputs
@@ -51,8 +52,6 @@ def training_count(cells: int) -> int:
 
 def training_set(folder: Path, board: Board, cells: int, origin: Origin) -> DataSet:
     """Halton points, each in all four classes."""
-    from scipy.stats import qmc  # slow to import, and a trained network needs no data set
-
     points = qmc.Halton(DIMENSIONS, seed=0).random(training_count(cells) // len(CLASSES))
     u = points.repeat(len(CLASSES), axis=0)
     return load_or_solve(folder / f"data_{cells}.npz", board, u, origin)
@@ -76,7 +75,7 @@ def load_or_solve(path: Path, board: Board, u: NDArray, origin: Origin) -> DataS
     if len(r) < cells:
         outputs.check_folder(path.parent)
     for n in track(range(len(r), cells), "data set"):
-        r.append(solve(Shape(kind[n], u[n], board), board.freq_ghz).r)
+        r.append(solve(Shape(int(kind[n]), u[n], board), board.freq_ghz).r)
         done = len(r)
         if done % SAVE_EVERY == 0 or done == cells:
             files.save_arrays(path, origin, kind=kind[:done], u=u[:done], r=r)

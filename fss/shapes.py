@@ -4,7 +4,7 @@ A shape is its class, `kind` (the paper's C), and its dimensions as fractions `u
 (the paper's D). Lengths are in mm, about the cell's centre.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from einops import rearrange
@@ -28,8 +28,6 @@ NO_BARS = 0.5  # stands in u[BARS] for a loaded cross
 
 MASK_SIDE = 26  # pixels: one quadrant of the paper's 52 x 52 mask S, which the others mirror
 
-Kind = TypeVar("Kind", int, NDArray, Tensor)
-
 
 class Shape(NamedTuple):
     kind: int  # an index into CLASSES
@@ -47,11 +45,11 @@ class Dimensions(NamedTuple):
     B: float | None = None  # the width of an end bar
 
 
-def is_patch(kind: Kind) -> Kind:
+def is_patch[Kind: (int, NDArray, Tensor)](kind: Kind) -> Kind:
     return kind < 2
 
 
-def is_loaded_cross(kind: Kind) -> Kind:
+def is_loaded_cross[Kind: (int, NDArray, Tensor)](kind: Kind) -> Kind:
     return kind % 2 == 1
 
 

@@ -33,7 +33,7 @@ class Curve:
         """Reflections (..., point) -> their mean absolute errors (...)"""
         return (db - self.db).abs().mean(dim=-1)
 
-    def thinned(self, stride: int) -> "Curve":
+    def thinned(self, stride: int) -> Curve:
         return Curve(self.freq_ghz[::stride], self.db[::stride], self.tolerance_db)
 
 
@@ -50,7 +50,7 @@ class Limits:
         above = db - self.db
         return torch.where(self.is_ceiling, above, -above).amax(dim=-1)
 
-    def thinned(self, stride: int) -> "Limits":
+    def thinned(self, stride: int) -> Limits:
         return Limits(self.freq_ghz[::stride], self.db[::stride], self.is_ceiling[::stride])
 
 

@@ -185,10 +185,8 @@ def run_walk(
     states = x.new_empty(batch if keep_all else 0, chunks, H, P, N)
     last = x.new_empty(batch if keep_last else 0, H, P, N, dtype=torch.float32)
     outputs = (y, states if keep_all else None, last if keep_last else None)
-    # Triton 3.6's interpreter cannot loop up to a variable.
-    count = chunks if x.is_cuda else constexpr(chunks)
     grid = (batch, H * triton.cdiv(P, PB))
-    launch(walk, grid, WARPS, *inputs, first, *outputs, L, count, y is None, Q, PB, H, P, N)
+    launch(walk, grid, WARPS, *inputs, first, *outputs, L, chunks, y is None, Q, PB, H, P, N)
     return states, last
 
 

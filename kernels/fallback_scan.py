@@ -109,10 +109,8 @@ class Scan(torch.autograd.Function):
 
 
 def is_transformed() -> bool:
-    """Whether vmap, func.grad, jit.trace or compile is watching; they need plain operations."""
-    if torch.compiler.is_compiling():
-        return True
-    return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    """Whether vmap, func.grad, export or compile is watching; they need plain operations."""
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
 
 
 def in_chunks(t: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -32,10 +32,6 @@ MEMORY_BYTES = 3 * 2**29
 ENTRY_BYTES = 1000  # charged for a key and the bookkeeping
 DISK_BYTES = 2**32
 PRUNE_EVERY = 128  # new tables, on average: listing the folder is slow
-
-Result = TypeVar("Result")
-Arrays = TypeVar("Arrays", bound=tuple[NDArray, ...])
-Key = TypeVar("Key", bound=Hashable)
 
 
 def size_of(result: object) -> int:
@@ -59,7 +55,7 @@ def remember(key: Hashable, result: object) -> None:
         memory[key] = result
 
 
-def recall_or_compute(key: Hashable, compute: Callable[[], Result]) -> Result:
+def recall_or_compute[Result](key: Hashable, compute: Callable[[], Result]) -> Result:
     result = recall(key)
     if result is None:
         result = compute()
@@ -79,12 +75,14 @@ def table_of(spec: SheetSpec, disk_cache: bool) -> Table:
     return recall_or_compute((Table, spec), lambda: table.build(spec))
 
 
-def stored(kind: type[Arrays], key: Key, build: Callable[[Key], Arrays]) -> Arrays:
+def stored[Arrays: tuple[NDArray, ...], Key: Hashable](
+    kind: type[Arrays], key: Key, build: Callable[[Key], Arrays]
+) -> Arrays:
     """build(key), a named tuple of arrays: from memory, else from disk, else newly built."""
     return recall_or_compute((kind, key), lambda: load_or_build(kind, key, build))
 
 
-def all_stored(
+def all_stored[Arrays: tuple[NDArray, ...], Key: Hashable](
     kind: type[Arrays], keys: list[Key], build: Callable[[Key], Arrays], label: str
 ) -> list[Arrays]:
     """`stored` of many keys, on all cores."""
@@ -97,7 +95,9 @@ def all_stored(
     return [cast(Arrays, found[key]) for key in keys]
 
 
-def load_or_build(kind: type[Arrays], key: Key, build: Callable[[Key], Arrays]) -> Arrays:
+def load_or_build[Arrays: tuple[NDArray, ...], Key: Hashable](
+    kind: type[Arrays], key: Key, build: Callable[[Key], Arrays]
+) -> Arrays:
     path = folder() / f"{disk_key(kind, key)}.npz"
     names = list(kind.__annotations__)
     with suppress(BadInput, OSError):  # missing or damaged: the zip's checksums tell

@@ -37,7 +37,7 @@ class Spacer(NamedTuple):
     y12: NDArray
     y22: NDArray
 
-    def reversed(self) -> "Spacer":
+    def reversed(self) -> Spacer:
         return Spacer(y11=self.y22, y12=self.y12, y22=self.y11)
 
 

@@ -30,7 +30,7 @@ class Medium(NamedTuple):
     resistance: float  # R, per square
     unknowns_in_openings: bool  # z x E there, rather than currents on the metal
 
-    def turned_over(self) -> "Medium":
+    def turned_over(self) -> Medium:
         return self._replace(above=self.below, below=self.above)
 
     @property

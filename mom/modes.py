@@ -54,7 +54,7 @@ class Modes(NamedTuple):
     def is_specular(self) -> NDArray:
         return self.harmonic == 0
 
-    def subset(self, index: NDArray | slice) -> "Modes":
+    def subset(self, index: NDArray | slice) -> Modes:
         """Some of the carried modes."""
         kt = self.kt[index]
         series = int(np.sum(np.arange(len(self.kt))[index] < self.series))

@@ -48,7 +48,7 @@ class SheetSpec(NamedTuple):
         """The axes (0 for x, 1 for y) along which the incident wave may be tilted."""
         return [axis for axis in (0, 1) if self.parity[axis] == NO_MIRROR]
 
-    def upright(self) -> "SheetSpec":
+    def upright(self) -> SheetSpec:
         """The sheet either way up has one table, which is built for this spec."""
         if self.medium.is_upright:
             return self

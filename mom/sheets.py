@@ -138,7 +138,7 @@ class Pair:
 
     def admittance(self, lengths: list[float]) -> NDArray:
         def compute() -> NDArray:
-            return pairs.two_port(*map(self.half, self.halves, lengths))
+            return pairs.two_port(*map(self.half, self.halves, lengths, strict=True))
 
         return cache.recall_or_compute(("admittance", self.key, *self.sheets, *lengths), compute)
 

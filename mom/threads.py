@@ -6,15 +6,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 MAX_THREADS = 8
 WORKER = "mom"
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 @functools.cache
@@ -37,7 +33,7 @@ def thread_count() -> int:
     return max(1, min(cores, limit))
 
 
-def in_threads(
+def in_threads[Job, Result](
     work: Callable[[Job], Result], jobs: Sequence[Job], most: int = MAX_THREADS
 ) -> Iterator[Result]:
     """work(job) of each job, in order. Within such a job, further ones run one after the other."""

@@ -78,7 +78,9 @@ def desk(tmp_path_factory):
         block = (
             '#Parameters = {{{}}}\n#"Frequency / GHz"\t"SZmin(1),Zmax(1) [{}]"\n#--------\n20\t{}\n'
         )
-        (folder / f"{name}.txt").write_text("".join(map(block.format, legs, [part] * 2, values)))
+        (folder / f"{name}.txt").write_text(
+            "".join(map(block.format, legs, [part] * 2, values, strict=True))
+        )
     return folder
 
 

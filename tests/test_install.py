@@ -110,6 +110,20 @@ def test_an_installed_copy_is_imported_beside_a_users_modules_of_the_same_names(
     assert complex(printed.decode()) == pytest.approx(t[0, 0], abs=1e-9)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_users_environment_is_kept_unless_it_is_of_another_python(tmp_path, is_older):
+    shutil.copy(ROOT / "run.py", tmp_path)
+    (tmp_path / "requirements.txt").write_text("")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / ".venv"], check=True)
+    (added := tmp_path / ".venv/added").touch()
+    if is_older:
+        (tmp_path / ".venv/pyvenv.cfg").write_text("version = 3.11.7")
+    command = [sys.executable, tmp_path / "run.py", "-c", "import sys; print(sys.version)"]
+    assert subprocess.check_output(command, text=True).strip() == sys.version
+    assert added.exists() != is_older
+
+
 @pytest.mark.parametrize("lacking", ["the module", "its wheels"])
 def test_a_python_without_ensurepip_gets_the_remedy(tmp_path, monkeypatch, lacking):
     shutil.copy(ROOT / "run.py", tmp_path)

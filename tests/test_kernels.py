@@ -5,7 +5,6 @@ on before Triton is first imported. So each check is sent to a second process.
 """
 
 import os
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
@@ -443,12 +442,11 @@ def check_transforms(ops, device):
     h = torch.randn(3, 2, 2, 8, device=device)
     want = model(h.flatten(0, 1).requires_grad_()).view_as(h)
     assert_close(torch.vmap(model)(h), want, 1e-4)
-    with warnings.catch_warnings(action="ignore"):  # jit is deprecated, and says so
-        assert_close(torch.jit.trace(model, h[0])(h[1]), want[1], 1e-4)
+    assert_close(torch.export.export(model, (h[0],)).module()(h[1]), want[1], 1e-4)
     first = h[0].clone().requires_grad_()
     (gradient,) = torch.autograd.grad(model(first).sin().sum(), first)
     assert_close(torch.func.grad(lambda x: model(x).sin().sum())(h[0]), gradient, 1e-4)
 
 
-def test_vmap_grad_and_trace(run):
+def test_vmap_grad_and_export(run):
     run(check_transforms)

@@ -209,7 +209,9 @@ def test_a_read_only_folder_is_noticed_before_the_work(do, paper, monkeypatch, c
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 @pytest.mark.parametrize("name", ["pipeline.py", "select.py", "fullwave.py", "ingest.py", "vae.py"])
 def test_ctrl_c_during_start_up_is_one_line(tmp_path, name):
-    (tmp_path / "numpy.py").write_text("print(flush=True)\nimport time\ntime.sleep(60)")
+    # Short sleeps, as a signal that comes just before one is handled only after it.
+    slow_import = "import time\nprint(flush=True)\nfor _ in range(600): time.sleep(0.1)"
+    (tmp_path / "numpy.py").write_text(slow_import)
     process = subprocess.Popen(
         [sys.executable, ROOT / name, "--help"],
         env=os.environ | {"PYTHONPATH": str(tmp_path)},

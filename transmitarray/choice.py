@@ -15,6 +15,7 @@ from common.phases import Label
 from design.tolerances import Deviation
 from transmitarray import clearance
 from transmitarray.optics import gain_db
+lazy from design.matching import fitted_board
 
 MAX_LUT_CELLS = 720  # every one is tried at each site
 SLACK_MM = 1e-5  # outlines are rounded to nanometres, and a width at the limit must still pass
@@ -30,7 +31,7 @@ class Lut(NamedTuple):
     pool_w: NDArray  # any spare cells that its file holds
     nominal: Deviation  # the board as the user's solver has it, if the table was made on that
 
-    def with_rules(self, rules: Rules) -> "Lut":
+    def with_rules(self, rules: Rules) -> Lut:
         return self._replace(stack=replace(self.stack, rules=rules))
 
 
@@ -57,8 +58,6 @@ def load_lut(path: Path, expected: Stack | None = None) -> Lut:
     nominal = Deviation()
     is_matched = meta["source"] == "surrogate" and "solves" in meta
     if is_matched or meta["source"] == "outside":
-        from design.matching import fitted_board  # brings in torch
-
         nominal = Deviation(*map(float, fitted_board(table, design=0).deviation))
     return Lut(path, replace(stack, freq_ghz=float(freq_ghz[0])), w, pool_w, nominal)
 

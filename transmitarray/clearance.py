@@ -29,10 +29,10 @@ class Corners(NamedTuple):
     at: NDArray
     after: NDArray
 
-    def turned(self) -> "Corners":
+    def turned(self) -> Corners:
         return Corners(*(points @ QUARTER_TURN for points in self))
 
-    def inside_out(self) -> "Corners":
+    def inside_out(self) -> Corners:
         """Walked backwards, an outline has the gaps on its left."""
         return Corners(before=self.after, at=self.at, after=self.before)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.interpolate import CubicSpline
 
 from common import tables
 from common.errors import BadInput
@@ -60,8 +61,6 @@ class Feed(NamedTuple):
         """(E or H plane, direction): the root of the directivity."""
         if self.horn is None:
             return np.tile(np.sqrt(2 * (2 * self.q + 1)) * cos_theta**self.q, (2, 1))
-        from scipy.interpolate import CubicSpline  # slow to import
-
         theta_deg = np.degrees(np.arccos(cos_theta))
         field = CubicSpline(
             self.horn.theta_deg, 10 ** (self.horn.dbi / 20), axis=1, bc_type="clamped"

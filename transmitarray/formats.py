@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from ezdxf.filemanagement import new
 
 from common import files
 from transmitarray.assembly import Holes
@@ -95,8 +96,6 @@ def excellon(holes: list[Holes], copper_layers: int) -> str:
 
 def write_dxf(path: Path, outlines: dict[str, Loops], edge: NDArray, holes: list[Holes]) -> None:
     """Closed polylines on the named layers and on OUTLINE, and any holes as circles on HOLES."""
-    from ezdxf.filemanagement import new  # slow to import
-
     drawing = new("R2000", units=DXF_MM)
     space = drawing.modelspace()
     outlines = {**outlines, "OUTLINE": [edge]}

@@ -55,7 +55,7 @@ class Budget(NamedTuple):
     file: Path  # where the state is kept after each step
     job: list[str]  # only the same one takes it up
 
-    def spent(self, state: "State") -> float:
+    def spent(self, state: State) -> float:
         """The share of it, if the next step takes as long as the others."""
         seconds = state.seconds * (1 + 1 / max(state.steps, 1))
         if self.minutes is None:

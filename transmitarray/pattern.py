@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.signal import find_peaks, peak_widths
 
 from cell import C_MM_GHZ
 from transmitarray.optics import Lens
@@ -35,8 +36,6 @@ def cut_angles_deg(lens: Lens, freq_ghz: float) -> NDArray:
 
 def beamwidth_deg(angle_deg: NDArray, cut_dbi: NDArray) -> float:
     """The half-power width of a cut's highest lobe."""
-    from scipy.signal import peak_widths  # slow to import
-
     widths, *_ = peak_widths(10 ** (cut_dbi / 10), [cut_dbi.argmax()])
     step_deg = angle_deg[1] - angle_deg[0]
     return widths[0] * step_deg
@@ -44,8 +43,6 @@ def beamwidth_deg(angle_deg: NDArray, cut_dbi: NDArray) -> float:
 
 def side_lobe_db(cuts: Cuts) -> float:
     """The highest side lobe of either cut, relative to the peak of both."""
-    from scipy.signal import find_peaks  # slow to import
-
     side_lobes_db = [NO_SIDE_LOBE_DB]
     for cut_dbi in (cuts.along_dbi, cuts.across_dbi):
         peaks, _ = find_peaks(cut_dbi)

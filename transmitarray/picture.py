@@ -1,10 +1,11 @@
 """The picture of a lens: its copper, the wave that leaves it, its pattern and its gain."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.collections import PolyCollection
 
 from common import figures
 from transmitarray import copper, optics
@@ -12,9 +13,6 @@ from transmitarray.assessment import Assessment
 from transmitarray.layout import Board, Layout, period_mm
 from transmitarray.optics import Lens
 from transmitarray.pattern import Cuts
-
-if TYPE_CHECKING:  # matplotlib takes half a second, so it is imported only to draw
-    from matplotlib.axes import Axes
 
 COPPER_COLOUR = "#7a3000"
 MOST_PERIODS = 30  # from the centre, of the copper that is drawn: more would be a blur
@@ -25,15 +23,13 @@ ABOVE_PEAK_DB = 3
 GAIN_SPAN_DB = 6
 
 
-def draw_edge(axes: "Axes", board: Board, title: str) -> None:
+def draw_edge(axes: Axes, board: Board, title: str) -> None:
     axes.fill(*board.edge.T, fill=False, linewidth=0.8)
     axes.set(title=title, xlabel="x (mm)", ylabel="y (mm)", aspect="equal")
 
 
-def draw_copper(axes: "Axes", board: Board) -> None:
+def draw_copper(axes: Axes, board: Board) -> None:
     """The first sheet of crosses."""
-    from matplotlib.collections import PolyCollection
-
     layout = board.layout
     first = [sheet.kind for sheet in layout.stack.sheets].index("cross")
     shown = (abs(layout.places) <= MOST_PERIODS).all(axis=1)
@@ -49,7 +45,7 @@ def draw_copper(axes: "Axes", board: Board) -> None:
 
 
 def draw_map(
-    axes: "Axes", board: Board, values: NDArray, title: str, colours: str, limits: tuple[int, int]
+    axes: Axes, board: Board, values: NDArray, title: str, colours: str, limits: tuple[int, int]
 ) -> None:
     """Of values (site,)."""
     layout = board.layout
@@ -66,7 +62,7 @@ def draw_map(
     draw_edge(axes, board, title)
 
 
-def draw_cuts(axes: "Axes", cuts: Cuts, theta_deg: float) -> None:
+def draw_cuts(axes: Axes, cuts: Cuts, theta_deg: float) -> None:
     off_beam_deg = cuts.angle_deg - theta_deg
     axes.plot(off_beam_deg, cuts.along_dbi, linewidth=1, label="in the plane of the beam")
     axes.plot(cuts.angle_deg, cuts.across_dbi, linewidth=1, label="across it")
@@ -83,7 +79,7 @@ def draw_cuts(axes: "Axes", cuts: Cuts, theta_deg: float) -> None:
     axes.legend(loc="upper left", fontsize="small")
 
 
-def draw_band(axes: "Axes", judged: Assessment) -> None:
+def draw_band(axes: Axes, judged: Assessment) -> None:
     axes.plot(list(judged.sweep), list(judged.sweep.values()), marker="o", label="nominal board")
     top_dbi = max(judged.sweep.values()) + 1
     bottom_dbi = top_dbi - GAIN_SPAN_DB

@@ -120,8 +120,7 @@ def coupling_of(
     k_smooth = math.hypot(k_static, CLEAR_OF_POLES * k_dielectric)
     # A fit that began later would give the widest Gaussians huge weights, and magnify every error.
     k_fitted = max(cross.FIT_FROM * strata.k1, CLEAR_OF_POLES * k_dielectric)
-
-    scales = list(map(charge_scale, specs, strata.media))
+    scales = list(map(charge_scale, specs, strata.media, strict=True))
     own = static_weights(specs, scales, family, strata)
     added = corrections(family, strata, own, k_fitted)
     near = own.plus(added)

@@ -31,11 +31,11 @@ class Kernel(NamedTuple):
     scalar: NDArray  # (n, sheet, SCALARS, sheet, SCALARS)
     vector: NDArray  # (n, sheet, J or M, sheet, J or M)
 
-    def mixed(self, matrix: NDArray) -> "Kernel":
+    def mixed(self, matrix: NDArray) -> Kernel:
         """A matrix (new n, n) times the kernel."""
         return Kernel(*(np.tensordot(matrix, part, axes=1) for part in self))
 
-    def plus(self, other: "Kernel", factor: float = 1) -> "Kernel":
+    def plus(self, other: Kernel, factor: float = 1) -> Kernel:
         return Kernel(self.scalar + factor * other.scalar, self.vector + factor * other.vector)
 
 
