@@ -4,9 +4,14 @@ python run.py pipeline.py
 python run.py -m pytest
 """
 
+import sys
+
+# First, since subprocess imports `select`, and an older Python cannot read our file of that name.
+if sys.version_info < (3, 15):  # noqa: UP036
+    sys.exit(f"run.py: needs Python 3.15 or newer, not {sys.version.split()[0]}")
+
 import os
 import subprocess
-import sys
 import venv
 from importlib.util import find_spec
 from pathlib import Path
@@ -47,8 +52,6 @@ def install() -> None:
 
 
 def main() -> None:
-    if sys.version_info < (3, 15):  # noqa: UP036 (this file is what an older Python meets first)
-        sys.exit(f"run.py: needs Python 3.15 or newer, not {sys.version.split()[0]}")
     if not (PYTHON.exists() and STAMP.exists() and STAMP.read_bytes() == wanted()):
         install()
     if os.name == "nt":  # there, exec would hand the terminal back at once
