@@ -17,7 +17,7 @@ LENGTHS = (5, 16, 64, 256, 1024, 8192)
 TOKENS = 2048  # in a batch, unless one sequence has more
 MAX_BATCH = 256
 CHUNKS = (8, 16, 32, 64, 128)  # the peer is timed at its best
-REPEATS = 2
+REPEATS = 5
 
 
 def ours() -> Callable[[Tensor], Tensor]:
@@ -28,6 +28,17 @@ def ours() -> Callable[[Tensor], Tensor]:
         return fallback.linear(y, layer.w_out.weight)
 
     return mixer
+
+
+def projections() -> Callable[[Tensor], Tensor]:
+    """The layer's two matrix products alone: a floor under any mixer's time."""
+    (layer,) = mamba.Backbone(**PAPER_BACKBONE).each_layer()[:1]
+
+    def products(u: Tensor) -> Tensor:
+        z = fallback.linear(u, layer.w_in.weight)[..., : layer.w_out.in_features]
+        return fallback.linear(z, layer.w_out.weight)
+
+    return products
 
 
 def theirs(chunk: int) -> nn.Module:
@@ -82,6 +93,7 @@ def rows() -> Iterator[Row]:
     has_peer = importlib.util.find_spec("transformers") is not None
     if not has_peer:
         print("transformers is not installed, so our mixer is timed alone", flush=True)
+    yield Row(f"mixer's projections, {TOKENS} tokens", milliseconds(projections(), TOKENS), "ms")
     for length in LENGTHS:
         name = f"mixer on the CPU, length {length}, forward and backward"
         yield Row(name, milliseconds(ours(), length), "ms")
