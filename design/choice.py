@@ -34,9 +34,18 @@ def worth_verifying(ranked: NDArray, ranking: Ranking) -> NDArray:
     return ranked[:, :VERIFIED] if ranking.name == "efficiency" else ranked
 
 
+def contenders(t: NDArray, phase_deg: float) -> NDArray:
+    """The few rows that can matter to a target: those near it, and the one that adds most."""
+    turned = t * phases.polar(1, -np.array(phase_deg))
+    is_near = abs(turned.imag) <= np.tan(np.radians(2 * phases.TOLERANCE_DEG)) * turned.real
+    is_near[turned.real.argmax()] = True
+    return np.flatnonzero(is_near)
+
+
 def shortlist(t: NDArray, phase_deg: float, least_t2: float, count: int) -> NDArray:
     """Up to `count` cells that meet a target, spread from best to worst; or else the nearest."""
-    order = np.argsort(-phases.merit(t, phase_deg))
+    rows = contenders(t, phase_deg)
+    order = rows[np.argsort(-phases.merit(t[rows], phase_deg))]
     t2 = np.abs(t[order]) ** 2
     if np.isnan(least_t2):
         least_t2 = GOOD_SHARE * t2[0]

@@ -1,5 +1,6 @@
 """Cells of the four classes and their solved reflection, the paper's P."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from common.progress import track
 from fss import shapes
 from fss.board import Board
 from fss.shapes import BARS, CLASSES, DIMENSIONS, NO_BARS, Shape
+from mom.threads import in_threads
 
 TEST_SEED = 2024  # no setting of the networks was chosen on these cells
 SAVE_EVERY = 100  # cells; an interrupted run goes on from the last save
@@ -74,8 +76,10 @@ def load_or_solve(path: Path, board: Board, u: NDArray, origin: Origin) -> DataS
         r = list(arrays["r"][:cells])
     if len(r) < cells:
         outputs.check_folder(path.parent)
-    for n in track(range(len(r), cells), "data set"):
-        r.append(solve(Shape(int(kind[n]), u[n], board), board.freq_ghz).r)
+    missing = [Shape(int(kind[n]), u[n], board) for n in range(len(r), cells)]
+    spectra = in_threads(partial(solve, freq_ghz=board.freq_ghz), missing)
+    for _, spectrum in zip(track(missing, "data set"), spectra, strict=True):
+        r.append(spectrum.r)
         done = len(r)
         if done % SAVE_EVERY == 0 or done == cells:
             files.save_arrays(path, origin, kind=kind[:done], u=u[:done], r=r)

@@ -15,7 +15,7 @@ from mom import cache
 from mom.array import smooth, spectrum
 from mom.array.banded import Banded
 from mom.array.coupling import Coupling
-from mom.array.lattice import Images, Lattice
+from mom.array.lattice import FINITE, Images, Lattice
 from mom.array.spectrum import SINGLE, single
 from mom.array.system import DIRECTIONS, System, link_of
 
@@ -124,13 +124,21 @@ def project(system: System, shapes: NDArray) -> Projection:
     return Projection(amounts, mirrored, own)
 
 
+def strips_of(lattice: Lattice, reach: int) -> NDArray:
+    """(site,): strips across the longer axis, each within reach of only the next on either side."""
+    axis = np.ptp(lattice.places, axis=0).argmax()
+    slots = lattice.slots[:, axis]
+    if lattice.repeat[axis] != FINITE:  # its two ends are neighbours, so fold it in the middle
+        slots = np.minimum(slots, slots.max() - slots)
+    return np.unique(slots // reach, return_inverse=True)[1]
+
+
 def matrix_of(system: System, projection: Projection, reach: int) -> Banded:
     """Galerkin's matrix in the shapes, with the smooth kernel cut off. It is factored."""
     lattice = system.lattice
     amounts, mirrored, own = projection
     sites, count, _ = own.shape
-    longer_axis = np.ptp(lattice.places, axis=0).argmax()
-    _, strip = np.unique(lattice.slots[:, longer_axis] // reach, return_inverse=True)
+    strip = strips_of(lattice, reach)
     matrix = Banded(strip, count)
     copies = single(lattice.copies)  # weighting the rows by them makes it symmetric
     matrix.add(np.arange(sites), np.arange(sites), own * copies[:, None, None])

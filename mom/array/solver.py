@@ -10,14 +10,14 @@ from common import cells
 from common.errors import BadInput
 from mom.array.coarse import Coarse, Effort
 from mom.array.gmres import gmres
-from mom.array.lattice import FINITE
 from mom.array.system import System
 from mom.limits import check_copper
 
 TOLERANCE = 3e-3  # of the residual: the gain of a lens then stands to 0.01 dB
 PROBE_STEPS = 26  # without the preconditioner, which takes its shapes from them
 STEPS = 150  # before a restart
-SUPERCELL_STEPS = 600  # a supercell has few modes, and needs no preconditioner
+SHORT_ROW = 20  # cells: such a supercell has few modes, and needs no preconditioner
+SHORT_ROW_STEPS = 600
 # The rounds of a solve. The first of each effort makes its preconditioner.
 EFFORTS = [Effort(reach=1, shapes_per_sheet=8)] * 3 + [Effort(reach=2, shapes_per_sheet=10)] * 4
 
@@ -59,8 +59,8 @@ class Solver:
     def improve(self, residual: NDArray, enough: float, effort: Effort) -> NDArray:
         """Currents that take away most of a residual."""
         apply = self.system.apply
-        if self.system.lattice.repeat != (FINITE, FINITE):
-            outcome = gmres(apply, np.asarray, residual, enough, SUPERCELL_STEPS)
+        if any(self.system.lattice.repeat) and len(self.system.w) <= SHORT_ROW:
+            outcome = gmres(apply, np.asarray, residual, enough, SHORT_ROW_STEPS)
         elif self.coarse and self.effort == effort:
             outcome = gmres(apply, self.coarse.correct, residual, enough, STEPS)
         else:

@@ -9,7 +9,7 @@ import pytest
 import layers_sa
 from cell import PAPER
 from common import cells, phases
-from design import search
+from design import choice, search
 
 COARSE = replace(PAPER, cross=replace(PAPER.cross, leg_step=5.0))
 
@@ -69,3 +69,14 @@ def test_ranks_and_distinct_against_loops():
         sum((groups == g) & (merit > m)) for g, m in zip(groups, merit, strict=False)
     ]
     assert cells.distinct(w).tolist() == sorted(np.unique(w, axis=0, return_index=True)[1])
+
+
+@pytest.mark.parametrize("count", [3, 40, 20_000])
+def test_a_targets_shortlist_is_that_of_the_whole_pool(count):
+    rng = np.random.default_rng(count)
+    t = phases.polar(rng.random(count), rng.uniform(0, 360, count))
+    for phase_deg in rng.uniform(0, 360, 50):
+        order = np.argsort(-phases.merit(t, phase_deg))
+        meets = (phases.miss_deg(t[order], phase_deg) <= 2.5) & (abs(t[order]) ** 2 >= 0.5)
+        wanted = order[meets] if meets.any() else order[:1]
+        assert np.array_equal(choice.shortlist(t, phase_deg, 0.5, count), wanted)

@@ -66,6 +66,15 @@ def test_identical_cells_are_the_periodic_solvers(stack, wave):
         assert abs(np.angle(order(orders, 0) / expected["t"][0, 0], deg=True)) < 1
 
 
+@pytest.mark.parametrize(("axis", "wave"), [(0, (0, 0)), (1, (0, 0)), (1, (30, 40))], ids=str)
+def test_a_long_row_that_repeats_is_its_short_one(monkeypatch, axis, wave):
+    short = supercell.scatter(SOLID, ROW, axis, 20, *wave)
+    monkeypatch.setattr(solver, "PROBE_STEPS", 8)  # so that it takes the preconditioner
+    long = supercell.scatter(SOLID, ROW * 5, axis, 20, *wave)
+    for number in (-1, 0):
+        assert order(long, 5 * number) == pytest.approx(order(short, number), abs=0.002)
+
+
 @pytest.mark.parametrize("stack", [SOLID, SPACED], ids=["solid", "air"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_unlike_cells_are_the_rectangle_solvers(stack, axis):
