@@ -42,7 +42,7 @@ REFINED_LENGTHS = 1.4  # each step of `refine` divides the first two by this
 SLIVER = 1 / 100  # of the trace or the gap: the shortest decay length that the kernels serve
 LINKS = [(0, 0), (1, 0), (0, 1), (1, 1)]  # to the other sheets of a site, and to its neighbours
 SOURCE_WEIGHTS = dict(zip(LINKS, [1, 0.07, 0.07, 0.03], strict=True))  # of the fields over each
-TOLERANCE = 5e-3  # of eq. 13
+TOLERANCE = 2.5e-3  # of eq. 13
 ODD_TOLERANCE = 0.07
 SOURCE_TOLERANCE = 2e-4
 
