@@ -204,7 +204,7 @@ def mean_squares(run: Run, uniform_w: NDArray, quick: bool) -> str:
     fw_test = run.model.examples(run.test.w, run.test.t)
     networks = [run.start, run.model]
     size = run.model.meta["size"]
-    if not quick:
+    if run.sa_path and not quick:  # only the paper's recipe has a pre-training to leave out
         networks.append(surrogate.pretrain(run.data, surrogate.training_for(run.data, size)))
     rows = []
     with torch.no_grad():

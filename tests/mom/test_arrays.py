@@ -139,7 +139,7 @@ def test_gmres_and_the_banded_solver_against_a_dense_one():
 
 
 def test_an_unconverged_solve_is_an_error(monkeypatch):
-    monkeypatch.setattr(solver, "SUPERCELL_STEPS", 1)
+    monkeypatch.setattr(solver, "SHORT_ROW_STEPS", 1)
     with pytest.raises(solver.Unconverged, match="has not converged"):
         supercell.scatter(SOLID, ROW, 1, 20)
 
