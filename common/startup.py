@@ -5,7 +5,6 @@ import signal
 import sys
 
 INTERRUPTED_STATUS = 130
-SPIN_COUNT = 10_000
 
 
 def say_interrupted() -> None:
@@ -21,8 +20,8 @@ def stop(*_: object) -> None:
 
 def begin() -> None:
     """A script calls this before its imports."""
-    # Idle OpenMP threads would spin for milliseconds, on a core that another process may need.
-    os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
+    # Idle OpenMP threads would spin. Beside one busy process, that makes training 8 times as slow.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, stop)
 
