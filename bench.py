@@ -70,14 +70,6 @@ def network_rows() -> Iterator[Row]:
             yield from networks.rows(subject)
 
 
-def lens_rows(run: Path) -> Iterator[Row]:
-    yield from lenses.rows(run)
-
-
-def cpu_peer_rows() -> Iterator[Row]:
-    yield from cpu_peer.rows()
-
-
 def kernel_rows(peer: Peer | None, plot: Path) -> Iterator[Row]:
     """At the paper's size, the kernels beside the fallback and the peer."""
     with device.failures_in_one_line():
@@ -122,9 +114,9 @@ def main() -> None:
     if "networks" in wanted:
         parts.append(network_rows())
     if args.only == "lenses":
-        parts.append(lens_rows(args.dir))
+        parts.append(lenses.rows(args.dir))
     if "cpu-peer" in wanted:
-        parts.append(cpu_peer_rows())
+        parts.append(cpu_peer.rows())
     if "kernels" in wanted:
         required = args.only == "kernels"
         parts.append(prepare_kernel_rows(args.peer, args.dir / "scan.png", required))

@@ -37,7 +37,7 @@ from common.progress import track
 from common.responses import Response
 from common.sizes import SIZES, UNTRAINED
 from common.tables import markdown
-lazy import mom
+lazy import mom  # a run on a user's own data does without these
 lazy from benchmarks import baselines, limit, oblique
 lazy from benchmarks.baselines import Baseline, Predict, Table
 lazy from benchmarks.limit import Yardsticks

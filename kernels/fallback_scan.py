@@ -34,10 +34,11 @@ class Decays(NamedTuple):
 def decays_of(dt: Tensor, A: Tensor) -> Decays:
     log_decay = (dt * A).cumsum(2)
     by_head = log_decay.mT.contiguous()[..., None]
+    whole_chunk = log_decay[:, :, -1:]
     return Decays(
         between=decay_of(by_head - by_head.mT),
         from_start=decay_of(log_decay)[..., None],
-        to_end=decay_of(log_decay[:, :, -1:] - log_decay)[..., None],
+        to_end=decay_of(whole_chunk - log_decay)[..., None],
     )
 
 
@@ -105,7 +106,10 @@ class Scan(torch.autograd.Function):
             dl[:, :, -1] += (dS[:, 1:] * S[:, 1:]).sum((-1, -2))
             dstep = dl.flip(2).cumsum(2).flip(2)  # of dt A
             dA = (dstep * dt).sum((0, 1, 2))
-            return du.mul_(dt[..., None]), ddt + dstep * A, dA, dB, dC, dS[:, 0]
+            ddt = ddt + dstep * A
+            dx = du.mul_(dt[..., None])
+            dfirst = dS[:, 0]
+            return dx, ddt, dA, dB, dC, dfirst
 
 
 def is_transformed() -> bool:

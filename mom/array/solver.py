@@ -10,6 +10,7 @@ from common import cells
 from common.errors import BadInput
 from mom.array.coarse import Coarse, Effort
 from mom.array.gmres import gmres
+from mom.array.lattice import FINITE
 from mom.array.system import System
 from mom.limits import check_copper
 
@@ -59,7 +60,8 @@ class Solver:
     def improve(self, residual: NDArray, enough: float, effort: Effort) -> NDArray:
         """Currents that take away most of a residual."""
         apply = self.system.apply
-        if any(self.system.lattice.repeat) and len(self.system.w) <= SHORT_ROW:
+        is_supercell = self.system.lattice.repeat != (FINITE, FINITE)
+        if is_supercell and len(self.system.w) <= SHORT_ROW:
             outcome = gmres(apply, np.asarray, residual, enough, SHORT_ROW_STEPS)
         elif self.coarse and self.effort == effort:
             outcome = gmres(apply, self.coarse.correct, residual, enough, STEPS)
